@@ -1,0 +1,56 @@
+"""GPU-first differentiable physics: simulate a system and fit it to partial measurements."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from dynax._errors import InputError, SimulationError
+from dynax._version import __version__
+
+if TYPE_CHECKING:
+    from dynax import analysis, assimilation, core, io, observe, plot, stencil, studies, systems
+    from dynax.assimilation import Fit, assimilate
+    from dynax.core import Run, Stepper, simulate, stream, which_path
+
+__all__ = [
+    "Fit",
+    "InputError",
+    "Run",
+    "SimulationError",
+    "Stepper",
+    "__version__",
+    "analysis",
+    "assimilate",
+    "assimilation",
+    "core",
+    "io",
+    "observe",
+    "plot",
+    "simulate",
+    "stencil",
+    "stream",
+    "studies",
+    "systems",
+    "which_path",
+]
+
+_HOMES = {
+    "Fit": "assimilation",
+    "assimilate": "assimilation",
+    "Run": "core",
+    "Stepper": "core",
+    "simulate": "core",
+    "stream": "core",
+    "which_path": "core",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"dynax.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"dynax.{name}")
+    raise AttributeError(f"module 'dynax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

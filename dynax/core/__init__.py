@@ -1,0 +1,39 @@
+"""The stepper interface, and the one loop that runs every stepper."""
+
+from dynax.core._parameters import (
+    Parameter,
+    as_parameter,
+    get_parameters,
+    parameter,
+    replace_parameters,
+    require_positive,
+)
+from dynax.core._precision import cast_floats, float_dtype, is_traced, precision_of
+from dynax.core._simulate import Run, require_count, simulate, stream, which_path
+from dynax.core._status import Status, require_stable
+from dynax.core._stepper import Adjoint, Loop, Path, Stepper, scan_steps
+
+__all__ = [
+    "Adjoint",
+    "Loop",
+    "Parameter",
+    "Path",
+    "Run",
+    "Status",
+    "Stepper",
+    "as_parameter",
+    "cast_floats",
+    "float_dtype",
+    "get_parameters",
+    "is_traced",
+    "parameter",
+    "precision_of",
+    "replace_parameters",
+    "require_count",
+    "require_positive",
+    "require_stable",
+    "scan_steps",
+    "simulate",
+    "stream",
+    "which_path",
+]

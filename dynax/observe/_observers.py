@@ -1,0 +1,156 @@
+"""The observers. `Field` and `Surface` take a state; the rest take an image."""
+
+import abc
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from dynax._errors import InputError
+from dynax.core import Parameter, as_parameter, require_count, require_positive
+from dynax.observe._smoothing import gaussian_blur
+
+Shape = tuple[int, ...]
+Image = Float[Array, "*image"]
+
+
+class Observer(eqx.Module):
+    """Calling an observer gives its noiseless record. `first >> second` chains two."""
+
+    @abc.abstractmethod
+    def __call__(self, state: PyTree) -> PyTree: ...
+
+    def sample(self, state: PyTree, key: PRNGKeyArray) -> PyTree:
+        """A record with the instrument's noise."""
+        return self(state)
+
+    def source_shape(self, shape: Shape) -> Shape:
+        """The likeliest shape behind a record of this shape, with 1 for the number of fields."""
+        return shape
+
+    def __rshift__(self, other: Callable[[PyTree], PyTree]) -> "Chain":
+        return Chain((self, other))
+
+    def __rrshift__(self, other: Callable[[PyTree], PyTree]) -> "Chain":
+        return Chain((other, self))
+
+
+class Chain(Observer):
+    """Observers, or plain functions, applied in order."""
+
+    stages: tuple[Callable[[PyTree], PyTree], ...] = eqx.field(converter=tuple)
+
+    def __call__(self, state: PyTree) -> PyTree:
+        for stage in self.stages:
+            state = stage(state)
+        return state
+
+    def sample(self, state: PyTree, key: PRNGKeyArray) -> PyTree:
+        for stage, own in zip(self.stages, jax.random.split(key, len(self.stages)), strict=True):
+            state = stage.sample(state, own) if isinstance(stage, Observer) else stage(state)
+        return state
+
+    def source_shape(self, shape: Shape) -> Shape:
+        for stage in reversed(self.stages):
+            shape = stage.source_shape(shape) if isinstance(stage, Observer) else shape
+        return shape
+
+
+class Field(Observer):
+    """One field of a grid system's state, by position, or several if given a tuple."""
+
+    index: int | tuple[int, ...] = eqx.field(default=0, static=True)
+
+    def __call__(self, state: Float[Array, "fields *grid"]) -> Image:
+        indices = self.index if isinstance(self.index, tuple) else (self.index,)
+        if not all(isinstance(i, int) and -len(state) <= i < len(state) for i in indices):
+            raise InputError(f"the state has fields 0 to {len(state) - 1}, not {self.index!r}")
+        chosen = [state[index] for index in indices]
+        return jnp.stack(chosen) if isinstance(self.index, tuple) else chosen[0]
+
+    def source_shape(self, shape: Shape) -> Shape:
+        return shape if isinstance(self.index, tuple) else (1, *shape)
+
+
+class Surface(Observer):
+    """One field on one face: the first layer along `axis`, or the last if `far`."""
+
+    field: int = eqx.field(default=0, static=True)
+    axis: int = eqx.field(default=0, static=True)
+    far: bool = eqx.field(default=False, static=True)
+
+    def __call__(self, state: Float[Array, "fields *grid"]) -> Image:
+        if not 0 <= self.axis < state.ndim - 1:
+            raise InputError(f"the grid has axes 0 to {state.ndim - 2}, not {self.axis}")
+        volume = Field(self.field)(state)
+        return jax.lax.index_in_dim(volume, -1 if self.far else 0, self.axis, keepdims=False)
+
+    def source_shape(self, shape: Shape) -> Shape:
+        """A face does not show the depth, so take the medium to be as deep as it is wide."""
+        return (1, *shape[: self.axis], min(shape, default=1), *shape[self.axis :])
+
+
+class Coarsen(Observer):
+    """The mean of each block of `factor` cells along every axis, as a camera's pixel sees it."""
+
+    factor: int = eqx.field(static=True)
+
+    def __check_init__(self) -> None:
+        require_count("factor", self.factor)
+
+    def __call__(self, image: Image) -> Image:
+        if any(size % self.factor for size in image.shape):
+            raise InputError(
+                f"Coarsen({self.factor}) needs sizes that it divides, not {image.shape}; "
+                f"for a whole state use Field() >> Coarsen({self.factor})"
+            )
+        blocks = [n for size in image.shape for n in (size // self.factor, self.factor)]
+        return image.reshape(blocks).mean(tuple(range(1, len(blocks), 2)))
+
+    def source_shape(self, shape: Shape) -> Shape:
+        return tuple(size * self.factor for size in shape)
+
+
+class Subsample(Observer):
+    """Every `stride`-th cell along every axis, starting with the first."""
+
+    stride: int = eqx.field(static=True)
+
+    def __check_init__(self) -> None:
+        require_count("stride", self.stride)
+
+    def __call__(self, image: Image) -> Image:
+        return image[(slice(None, None, self.stride),) * image.ndim]
+
+    def source_shape(self, shape: Shape) -> Shape:
+        return tuple(size * self.stride for size in shape)
+
+
+class Blur(Observer):
+    """Gaussian blur over `sigma` cells along every axis, with mirrored edges."""
+
+    sigma: float = eqx.field(static=True)
+
+    def __check_init__(self) -> None:
+        require_positive(sigma=self.sigma, allow_zero=True)
+
+    def __call__(self, image: Image) -> Image:
+        return gaussian_blur(image, self.sigma)
+
+
+class GaussianNoise(Observer):
+    """Independent noise of standard deviation `sigma`, added when sampling."""
+
+    sigma: Parameter = eqx.field(converter=as_parameter)
+
+    def __check_init__(self) -> None:
+        require_positive(sigma=self.sigma, allow_zero=True)
+
+    def __call__(self, image: Image) -> Image:
+        return image
+
+    def sample(self, state: Image, key: PRNGKeyArray) -> Image:
+        noise = jax.random.normal(key, state.shape, state.dtype)
+        return state + jnp.asarray(self.sigma, state.dtype) * noise

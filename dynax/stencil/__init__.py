@@ -1,0 +1,21 @@
+"""Explicit steps on a grid: Laplacians, the XLA path, the fused GPU kernel and their adjoint."""
+
+from dynax.stencil._conductance import conductances
+from dynax.stencil._laplacian import Offset, Stencil, choose_stencil, laplacian
+from dynax.stencil._loop import stencil_loop
+from dynax.stencil._path import Backend
+from dynax.stencil._rule import Rule, Taps, Values, trace_rule
+
+__all__ = [
+    "Backend",
+    "Offset",
+    "Rule",
+    "Stencil",
+    "Taps",
+    "Values",
+    "choose_stencil",
+    "conductances",
+    "laplacian",
+    "stencil_loop",
+    "trace_rule",
+]

@@ -1,0 +1,139 @@
+"""Run a function of scalars on a vector of GPU lanes, in operations that Mosaic lowers well."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+from jax.interpreters import partial_eval
+from jaxtyping import Array, Float, PyTree
+
+from dynax.stencil._hoist import bind, evaluate, read, trace
+
+LANES = 128
+
+Lanes = Float[Array, " lanes"]
+
+
+class NotLanewiseError(Exception):
+    """The function does something that the kernel cannot; the message names it."""
+
+
+def _reciprocal_of_positive(x: Lanes) -> Lanes:
+    # One hardware instruction and a product, where an IEEE division is a branching routine.
+    root = jax.lax.rsqrt(x)
+    return root * root
+
+
+def _reciprocal(x: Lanes) -> Lanes:
+    magnitude = _reciprocal_of_positive(jnp.abs(x))
+    return jnp.where(x < 0, -magnitude, magnitude)
+
+
+def _logistic(x: Lanes, slope: float = 1.0) -> Lanes:
+    return _reciprocal_of_positive(1 + jnp.exp2(x * (-slope / math.log(2))))
+
+
+def _integer_power(x: Lanes, y: int) -> Lanes:
+    power = functools.reduce(jnp.multiply, [x] * abs(y)) if y else jnp.ones_like(x)
+    return _reciprocal(power) if y < 0 else power
+
+
+def _convert(x: Array, new_dtype: Any, **_: Any) -> Array:
+    if new_dtype == jnp.bool_:
+        return x if x.dtype == jnp.bool_ else x != 0
+    if x.dtype == jnp.bool_:
+        x = jnp.where(x, jnp.ones(LANES, jnp.float32), jnp.zeros(LANES, jnp.float32))
+    return x.astype(_narrow(new_dtype))
+
+
+def _narrow(dtype: Any) -> Any:
+    """Python numbers are traced in 64 bits when those are on, whatever the state's type."""
+    return {"f": jnp.float32, "i": jnp.int32}.get(jnp.dtype(dtype).kind, dtype)
+
+
+_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
+_NATIVE = _COMPARISONS | {
+    *("add", "sub", "mul", "neg", "abs", "sign", "min", "max", "square", "sqrt", "rsqrt"),
+    *("exp", "exp2", "log", "sin", "cos", "erf", "and", "or", "not", "select_n"),
+}
+_REWRITES: dict[str, Callable[..., Array]] = {
+    "add_any": lambda x, y: x + y,
+    "convert_element_type": _convert,
+    "copy": lambda x: x,
+    "div": lambda x, y: x * _reciprocal(y),
+    "integer_pow": _integer_power,
+    "logistic": lambda x, **_: _logistic(x),
+    "one_minus_square": lambda x: (1 - x) * (1 + x),
+    "stop_gradient": lambda x: x,
+    # The hardware's own tanh is good to 11 bits only.
+    "tanh": lambda x, **_: 2 * _logistic(x, 2.0) - 1,
+}
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Lanewise:
+    """A traced function of scalars. Call it with a vector in place of each."""
+
+    jaxpr: core.Jaxpr
+    results: Any
+    operations: int
+
+    def __call__(self, *arguments: PyTree[Lanes], place: Callable[[Array], Array]) -> PyTree[Lanes]:
+        """`place` puts a value that may be the same in all lanes into per-lane registers."""
+        outputs = _evaluate(self.jaxpr, jax.tree.leaves(arguments), place)
+        return jax.tree.unflatten(self.results, [place(output) for output in outputs])
+
+
+def lanewise(function: Callable[..., PyTree], *arguments: PyTree) -> Lanewise:
+    """Trace a function of scalars, or raise `NotLanewiseError`."""
+    closed, results = trace(function, *arguments)
+    jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
+    if closed.consts:
+        raise NotLanewiseError("an array inside a function with a custom derivative")
+    return Lanewise(jaxpr, jax.tree.structure(results), _count_operations(jaxpr))
+
+
+def _count_operations(jaxpr: core.Jaxpr) -> int:
+    total = 0
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if name in _CALLS:
+            total += _count_operations(equation.params[_CALLS[name]].jaxpr)
+            continue
+        avals: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]
+        if name not in _NATIVE and name not in _REWRITES:
+            raise NotLanewiseError(f"the operation '{name}'")
+        if any(aval.shape for aval in avals):
+            raise NotLanewiseError(f"'{name}' on arrays within a cell")
+        if name == "div" and avals[0].dtype.kind != "f":
+            raise NotLanewiseError("integer division")
+        if name == "select_n" and avals[0].dtype.kind != "b":
+            raise NotLanewiseError("a choice by an integer")
+        total += {"div": 7, "logistic": 7, "tanh": 8, "convert_element_type": 0}.get(name, 1)
+    return total
+
+
+def _evaluate(jaxpr: core.Jaxpr, arguments: Sequence[Any], place: Callable[[Array], Array]) -> list:
+    def spread(value: Any, variable: Any) -> Array:
+        if isinstance(variable, core.Literal):
+            return jnp.full(LANES, value, _narrow(variable.aval.dtype))  # pyright: ignore
+        return value
+
+    def bind_on_lanes(equation: core.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+        name = equation.primitive.name
+        inputs = list(map(spread, inputs, equation.invars))
+        if name in _CALLS:
+            return _evaluate(equation.params[_CALLS[name]].jaxpr, inputs, place)
+        if name in _REWRITES:
+            return [_REWRITES[name](*inputs, **equation.params)]
+        return bind(equation, inputs)
+
+    values = dict(zip(jaxpr.invars, arguments, strict=True))
+    evaluate(jaxpr.eqns, values, bind_on_lanes)
+    return [spread(read(values, variable), variable) for variable in jaxpr.outvars]

@@ -1,0 +1,79 @@
+"""Join a rule to the path that runs it, and give both paths their adjoint."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+from jaxtyping import Array, Float, PyTree
+
+from dynax.core import Adjoint, Loop
+from dynax.stencil._fused import FusedEngine
+from dynax.stencil._path import Backend, choose_path
+from dynax.stencil._rule import Inputs, Rule, Values
+from dynax.stencil._xla import XlaEngine
+
+
+def stencil_loop(
+    rule: Rule,
+    state: Float[Array, "fields *grid"],
+    constants: list[Array],
+    maps: Values,
+    signals_at: Callable[[Float[Array, " steps"]], Values],
+    *,
+    adjoint: Adjoint,
+    backend: Backend,
+) -> Loop:
+    """The loop that advances states like this one by a rule."""
+    grid = state.shape[1:]
+    signals = jax.eval_shape(signals_at, jax.ShapeDtypeStruct((1,), state.dtype))
+    inputs = Inputs(constants, list(maps), list(signals))
+    path = choose_path(rule, state, inputs, adjoint, backend)
+    if path.name == "fused":
+        engine = FusedEngine(rule, grid, interpret=backend == "interpret")
+    else:
+        engine = XlaEngine(rule, grid)
+    maps = [engine.pack_map(values) for values in maps]
+
+    def advance(carry: PyTree, times: Float[Array, " steps"]) -> PyTree:
+        inputs = Inputs(constants, maps, list(signals_at(times)))
+        if adjoint == "forward":
+            return engine.forward(carry, inputs, len(times))
+        return _advance(engine, len(times), carry, inputs)
+
+    return Loop(advance, engine.pack, engine.unpack, path)
+
+
+@jax.tree_util.register_static
+class _Wanted(tuple):
+    """Which inputs need a gradient. It passes through a residual without becoming arrays."""
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _advance(engine: FusedEngine | XlaEngine, steps: int, carry: PyTree, inputs: Inputs) -> PyTree:
+    return engine.forward(carry, inputs, steps)
+
+
+def _advance_and_keep_start(
+    engine: FusedEngine | XlaEngine, steps: int, carry: PyTree, inputs: Inputs
+) -> tuple[PyTree, PyTree]:
+    wanted = _Wanted(tuple(primal.perturbed for primal in group) for group in inputs)
+    carry, inputs = jax.tree.map(
+        lambda primal: primal.value, (carry, inputs), is_leaf=lambda x: type(x) is CustomVJPPrimal
+    )
+    return engine.forward(carry, inputs, steps), (carry, inputs, wanted)
+
+
+def _pull_back(
+    engine: FusedEngine | XlaEngine, steps: int, kept: PyTree, cotangent: PyTree
+) -> tuple[PyTree, Inputs]:
+    carry, inputs, wanted = kept
+    cotangent = jax.tree.map(
+        lambda like, value: jax.numpy.zeros_like(like) if type(value) is SymbolicZero else value,
+        carry,
+        cotangent,
+    )
+    return engine.backward(carry, inputs, steps, cotangent, Inputs(*map(list, wanted)))
+
+
+_advance.defvjp(_advance_and_keep_start, _pull_back, symbolic_zeros=True)

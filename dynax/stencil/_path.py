@@ -1,0 +1,64 @@
+"""Decide between the fused kernel and the XLA path, and say why."""
+
+import math
+from typing import Literal
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from dynax._errors import InputError
+from dynax.core import Adjoint, Path
+from dynax.stencil._device import default_device
+from dynax.stencil._fused import FusedEngine
+from dynax.stencil._lanewise import NotLanewiseError
+from dynax.stencil._rule import Inputs, Rule
+
+Backend = Literal["auto", "xla", "fused", "interpret"]
+
+OLDEST_JAX = (0, 11, 2)
+GPU_GENERATIONS = (9, 10)  # Hopper and data-centre Blackwell, which Mosaic GPU targets
+MOST_VALUES = 2**30  # the kernel indexes one member's padded state with 32 bits
+
+
+def choose_path(
+    rule: Rule, state: Float[Array, "fields *grid"], inputs: Inputs, adjoint: Adjoint, backend: Backend
+) -> Path:
+    if backend == "xla":
+        return Path("xla", "backend='xla' was chosen")
+    if adjoint == "forward":
+        return Path("xla", "adjoint='forward' needs derivatives that the fused kernel lacks")
+    obstacle = (backend == "auto" and _device_obstacle()) or _problem_obstacle(rule, state, inputs)
+    if not obstacle:
+        chosen = "float32 on a supported GPU" if backend == "auto" else f"{backend=} was chosen"
+        return Path("fused", chosen)
+    if backend == "auto":
+        return Path("xla", obstacle)
+    raise InputError(f"{backend=} cannot run, because {obstacle}; use backend='auto'")
+
+
+def _device_obstacle() -> str | None:
+    device = default_device()
+    if device.platform != "gpu":
+        return f"the fused kernel needs an NVIDIA GPU, and the device is a {device.platform.upper()}"
+    generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    if generation not in map(str, GPU_GENERATIONS):
+        return f"the fused kernel needs a Hopper or Blackwell GPU, not {device.device_kind}"
+    return None
+
+
+def _problem_obstacle(
+    rule: Rule, state: Float[Array, "fields *grid"], inputs: Inputs
+) -> str | None:
+    if state.dtype != np.float32:
+        return f"the fused kernel computes in float32, and the state is {state.dtype}"
+    if jax.__version_info__ < OLDEST_JAX:
+        return f"the fused kernel needs JAX 0.11.2 or later, and this is {jax.__version__}"
+    engine = FusedEngine(rule, state.shape[1:])
+    if engine.rows.length(max(rule.fields, len(inputs.maps))) > MOST_VALUES:
+        return f"{math.prod(state.shape)} values are more than the fused kernel can index"
+    try:
+        engine.check(inputs)
+    except NotLanewiseError as error:
+        return f"the kinetics use {error}, which the fused kernel cannot lower"
+    return None

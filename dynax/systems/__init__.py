@@ -1,0 +1,23 @@
+"""Physical models. Each is a stepper whose defaults are the published settings."""
+
+from dynax.systems._aliev_panfilov import AlievPanfilov
+from dynax.systems._barkley import Barkley
+from dynax.systems._bueno_orovio import BuenoOrovio
+from dynax.systems._grid import AbstractGridSystem
+from dynax.systems._kuramoto_sivashinsky import KuramotoSivashinsky
+from dynax.systems._own_kinetics import ReactionDiffusion
+from dynax.systems._reaction_diffusion import AbstractReactionDiffusion
+from dynax.systems._stimulus import Stimulus, pacing, s1_s2
+
+__all__ = [
+    "AbstractGridSystem",
+    "AbstractReactionDiffusion",
+    "AlievPanfilov",
+    "Barkley",
+    "BuenoOrovio",
+    "KuramotoSivashinsky",
+    "ReactionDiffusion",
+    "Stimulus",
+    "pacing",
+    "s1_s2",
+]

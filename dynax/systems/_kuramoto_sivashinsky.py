@@ -1,0 +1,100 @@
+"""The Kuramoto-Sivashinsky equation, by ETDRK4."""
+
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Complex, Float, PRNGKeyArray
+
+from dynax.core import Adjoint, Loop, Parameter, parameter, require_positive, scan_steps
+from dynax.systems._grid import AbstractGridSystem, State
+
+Modes = Complex[Array, " modes"]
+
+
+class KuramotoSivashinsky(AbstractGridSystem):
+    """`y_t = −advection·y·y_x − antidiffusion·y_xx − hyperdiffusion·y_xxxx + f(x)`, on a ring.
+
+    The forcing is `f = forcing·cos(2πx/wavelength)`, and the ring's length is N·dx. The defaults
+    are the smallest chaotic case of Herzog (2021): length 22 on 64 points. Its larger cases have
+    `dx=100/256` and `forcing=0.01`, on 256 and 512 points.
+    """
+
+    advection: Parameter = parameter(1.0)
+    antidiffusion: Parameter = parameter(1.0)
+    hyperdiffusion: Parameter = parameter(1.0)
+    forcing: Parameter = parameter(0.0)
+    wavelength: Parameter = parameter(100.0)
+    dx: Parameter = parameter(22 / 64)
+    dt: Parameter = parameter(0.25)
+
+    periodic: ClassVar[bool] = True
+    fields: ClassVar[tuple[str, ...]] = ("y",)
+    dimensions: ClassVar[tuple[int, ...]] = (1,)
+    default_shape: ClassVar[tuple[int, ...]] = (64,)
+    free_parameters: ClassVar[tuple[str, ...]] = ("advection", "antidiffusion", "hyperdiffusion")
+
+    def __check_init__(self) -> None:
+        require_positive(hyperdiffusion=self.hyperdiffusion, wavelength=self.wavelength)
+
+    def step(self, state: State, t: Float[Array, ""] | float = 0.0) -> State:
+        loop = self.loop(state, "forward")
+        return loop.leave(loop.advance(loop.enter(state), jnp.full(1, t, state.dtype)))
+
+    def loop(self, state: State, adjoint: Adjoint) -> Loop:
+        points, dt = state.shape[1], self.dt
+        index = jnp.arange(points // 2 + 1, dtype=state.dtype)
+        k = index * (2 * math.pi / points / self.dx)
+        growth = dt * (self.antidiffusion * k**2 - self.hyperdiffusion * k**4)
+        # The highest mode of an even grid has no first derivative.
+        steepen = -0.5 * self.advection * jnp.where(2 * index == points, 0, k)
+        x = jnp.arange(points, dtype=state.dtype) * self.dx
+        forcing = jnp.fft.rfft(self.forcing * jnp.cos(2 * math.pi * x / self.wavelength))
+
+        decay, half_decay = jnp.exp(growth), jnp.exp(growth / 2)
+        half = dt / 2 * _phi(growth / 2)[0]
+        phi1, phi2, phi3 = _phi(growth)
+        first, middle = dt * (phi1 - 3 * phi2 + 4 * phi3), dt * (2 * phi2 - 4 * phi3)
+        last = dt * (4 * phi3 - phi2)
+
+        def drive(modes: Modes) -> Modes:
+            square = jnp.fft.rfft(jnp.fft.irfft(modes, points) ** 2)
+            return jax.lax.complex(-steepen * square.imag, steepen * square.real) + forcing
+
+        def step(modes: Modes, _: Float[Array, ""]) -> Modes:
+            at_start = drive(modes)
+            a = _scale(half_decay, modes) + _scale(half, at_start)
+            at_a = drive(a)
+            at_b = drive(_scale(half_decay, modes) + _scale(half, at_a))
+            at_c = drive(_scale(half_decay, a) + _scale(half, 2 * at_b - at_start))
+            driven = _scale(first, at_start) + _scale(middle, at_a + at_b) + _scale(last, at_c)
+            return _scale(decay, modes) + driven
+
+        return Loop(
+            scan_steps(step),
+            enter=lambda state: jnp.fft.rfft(state[0]),
+            leave=lambda modes: jnp.fft.irfft(modes, points)[None],
+        )
+
+    def draw_state(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> State:
+        noise = jax.random.normal(key, (1, *shape), jnp.float32)
+        amplitude = jnp.abs(self.antidiffusion) ** 1.5 / self.hyperdiffusion**0.5
+        amplitude /= jnp.where(self.advection == 0, 1, jnp.abs(self.advection))
+        return 0.1 * amplitude * (noise - noise.mean())
+
+
+def _scale(factor: Float[Array, " modes"], modes: Modes) -> Modes:
+    return jax.lax.complex(factor * modes.real, factor * modes.imag)
+
+
+def _phi(z: Float[Array, " modes"]) -> list[Float[Array, " modes"]]:
+    """φ₁, φ₂ and φ₃, where φₙ(z) = Σ zʲ/(j + n)!. Near zero the closed forms cancel."""
+    is_small = jnp.abs(z) < 2
+    small, large = jnp.where(is_small, z, 0), jnp.where(is_small, 2, z)
+    series = [jnp.polyval(jnp.array([1 / math.factorial(j) for j in range(25, 2, -1)], z.dtype), small)]
+    closed = [jnp.expm1(large) / large]
+    for constant in (1, 2):
+        closed.append((closed[-1] - 1 / constant) / large)
+        series.insert(0, small * series[0] + constant / 2)
+    return [jnp.where(is_small, near, far) for near, far in zip(series, closed, strict=True)]
