@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from dynax.stencil._lanewise import Lanewise, NotLanewiseError, lanewise
+from dynax.stencil._lanewise import Lanewise, Machine, NotLanewiseError, lanewise
 from dynax.stencil._rows import Rows, choose_rows
 from dynax.stencil._rule import Inputs, Rule, Values, blank_cell
 from dynax.stencil._sweep import Cell, Sweep, run_sweep
@@ -229,9 +229,9 @@ def _adjoint_program(kernels: _Kernels, wanted: Inputs) -> Lanewise:
 def _step_sweep(kernels: _Kernels, tiling: Tiling, keep_all: bool) -> Sweep:
     engine, program, steps = kernels.engine, kernels.step_program(), range(tiling.depth)
 
-    def update(step: int, cell: Cell, scalars: Values, place: Callable) -> tuple[Values, dict]:
+    def update(step: int, cell: Cell, scalars: Values, machine: Machine) -> tuple[Values, dict]:
         inputs = kernels.inputs_at(step, cell, scalars)
-        return program(cell.fields, cell.taps, inputs, place=place), {}
+        return program(cell.fields, cell.taps, inputs, machine=machine), {}
 
     reads = [[(source, 0) for source in range(kernels.maps)]] * tiling.depth
     kept = steps if keep_all else steps[-1:]
@@ -248,10 +248,10 @@ def _adjoint_sweep(kernels: _Kernels, tiling: Tiling, wanted: Inputs) -> Sweep:
         slots = [slot for group in kernels.slots(step) for slot in group]
         return [s for s, keep in zip(slots, wanted.constants + wanted.signals, strict=True) if keep]
 
-    def update(step: int, cell: Cell, scalars: Values, place: Callable) -> tuple[Values, dict]:
+    def update(step: int, cell: Cell, scalars: Values, machine: Machine) -> tuple[Values, dict]:
         cotangent, riders = cell.fields[: rule.fields], cell.fields[rule.fields :]
         inputs = kernels.inputs_at(step, cell, scalars)
-        cotangent, found = program(cotangent, cell.taps, cell.reads[maps:], inputs, place=place)
+        cotangent, found = program(cotangent, cell.taps, cell.reads[maps:], inputs, machine=machine)
         riders = [a + b for a, b in zip(riders, jax.tree.leaves(found.maps), strict=True)]
         parts = jax.tree.leaves((found.constants, found.signals))
         return [*cotangent, *riders], dict(zip(summed(step), parts, strict=True))

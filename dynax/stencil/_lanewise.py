@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,27 +23,25 @@ class NotLanewiseError(Exception):
     """The function does something that the kernel cannot; the message names it."""
 
 
-def _reciprocal_of_positive(x: Lanes) -> Lanes:
-    # One hardware instruction and a product, where an IEEE division is a branching routine.
-    root = jax.lax.rsqrt(x)
-    return root * root
+class Machine(NamedTuple):
+    """The operations that only the kernel's back end can express."""
+
+    place: Callable[[Array], Array]
+    """Puts a value that may be the same in all lanes into per-lane registers."""
+    reciprocal: Callable[[Lanes], Lanes]
+    """One hardware instruction, where an IEEE division is a branching routine."""
 
 
-def _reciprocal(x: Lanes) -> Lanes:
-    magnitude = _reciprocal_of_positive(jnp.abs(x))
-    return jnp.where(x < 0, -magnitude, magnitude)
+def _logistic(machine: Machine, x: Lanes, slope: float = 1.0) -> Lanes:
+    return machine.reciprocal(1 + jnp.exp2(x * (-slope / math.log(2))))
 
 
-def _logistic(x: Lanes, slope: float = 1.0) -> Lanes:
-    return _reciprocal_of_positive(1 + jnp.exp2(x * (-slope / math.log(2))))
-
-
-def _integer_power(x: Lanes, y: int) -> Lanes:
+def _integer_power(machine: Machine, x: Lanes, y: int) -> Lanes:
     power = functools.reduce(jnp.multiply, [x] * abs(y)) if y else jnp.ones_like(x)
-    return _reciprocal(power) if y < 0 else power
+    return machine.reciprocal(power) if y < 0 else power
 
 
-def _convert(x: Array, new_dtype: Any, **_: Any) -> Array:
+def _convert(x: Array, new_dtype: Any) -> Array:
     if new_dtype == jnp.bool_:
         return x if x.dtype == jnp.bool_ else x != 0
     if x.dtype == jnp.bool_:
@@ -62,17 +60,18 @@ _NATIVE = _COMPARISONS | {
     *("exp", "exp2", "log", "sin", "cos", "erf", "and", "or", "not", "select_n"),
 }
 _REWRITES: dict[str, Callable[..., Array]] = {
-    "add_any": lambda x, y: x + y,
-    "convert_element_type": _convert,
-    "copy": lambda x: x,
-    "div": lambda x, y: x * _reciprocal(y),
+    "add_any": lambda _, x, y: x + y,
+    "convert_element_type": lambda _, x, new_dtype, **__: _convert(x, new_dtype),
+    "copy": lambda _, x: x,
+    "div": lambda machine, x, y: x * machine.reciprocal(y),
     "integer_pow": _integer_power,
-    "logistic": lambda x, **_: _logistic(x),
-    "one_minus_square": lambda x: (1 - x) * (1 + x),
-    "stop_gradient": lambda x: x,
+    "logistic": lambda machine, x, **_: _logistic(machine, x),
+    "one_minus_square": lambda _, x: (1 - x) * (1 + x),
+    "stop_gradient": lambda _, x: x,
     # The hardware's own tanh is good to 11 bits only.
-    "tanh": lambda x, **_: 2 * _logistic(x, 2.0) - 1,
+    "tanh": lambda machine, x, **_: 2 * _logistic(machine, x, 2.0) - 1,
 }
+_INSTRUCTIONS = {"div": 2, "logistic": 4, "tanh": 5, "convert_element_type": 0}
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
@@ -84,10 +83,9 @@ class Lanewise:
     results: Any
     operations: int
 
-    def __call__(self, *arguments: PyTree[Lanes], place: Callable[[Array], Array]) -> PyTree[Lanes]:
-        """`place` puts a value that may be the same in all lanes into per-lane registers."""
-        outputs = _evaluate(self.jaxpr, jax.tree.leaves(arguments), place)
-        return jax.tree.unflatten(self.results, [place(output) for output in outputs])
+    def __call__(self, *arguments: PyTree[Lanes], machine: Machine) -> PyTree[Lanes]:
+        outputs = _evaluate(self.jaxpr, jax.tree.leaves(arguments), machine)
+        return jax.tree.unflatten(self.results, [machine.place(output) for output in outputs])
 
 
 def lanewise(function: Callable[..., PyTree], *arguments: PyTree) -> Lanewise:
@@ -115,11 +113,11 @@ def _count_operations(jaxpr: core.Jaxpr) -> int:
             raise NotLanewiseError("integer division")
         if name == "select_n" and avals[0].dtype.kind != "b":
             raise NotLanewiseError("a choice by an integer")
-        total += {"div": 7, "logistic": 7, "tanh": 8, "convert_element_type": 0}.get(name, 1)
+        total += _INSTRUCTIONS.get(name, 1)
     return total
 
 
-def _evaluate(jaxpr: core.Jaxpr, arguments: Sequence[Any], place: Callable[[Array], Array]) -> list:
+def _evaluate(jaxpr: core.Jaxpr, arguments: Sequence[Any], machine: Machine) -> list:
     def spread(value: Any, variable: Any) -> Array:
         if isinstance(variable, core.Literal):
             return jnp.full(LANES, value, _narrow(variable.aval.dtype))  # pyright: ignore
@@ -129,9 +127,9 @@ def _evaluate(jaxpr: core.Jaxpr, arguments: Sequence[Any], place: Callable[[Arra
         name = equation.primitive.name
         inputs = list(map(spread, inputs, equation.invars))
         if name in _CALLS:
-            return _evaluate(equation.params[_CALLS[name]].jaxpr, inputs, place)
+            return _evaluate(equation.params[_CALLS[name]].jaxpr, inputs, machine)
         if name in _REWRITES:
-            return [_REWRITES[name](*inputs, **equation.params)]
+            return [_REWRITES[name](machine, *inputs, **equation.params)]
         return bind(equation, inputs)
 
     values = dict(zip(jaxpr.invars, arguments, strict=True))

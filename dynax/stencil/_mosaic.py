@@ -22,7 +22,7 @@ from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float, Int
 
-from dynax.stencil._lanewise import LANES, Lanes
+from dynax.stencil._lanewise import LANES, Lanes, Machine
 from dynax.stencil._rows import Rows
 from dynax.stencil._sweep import Cell, Sweep
 
@@ -96,6 +96,19 @@ def _place(value: Array) -> Array:
     return plgpu.layout_cast(value, _layout())
 
 
+def _reciprocal(value: Lanes) -> Lanes:
+    result = plgpu.ShapeDtypeStruct((LANES,), jnp.float32, _layout())
+
+    def of_one(x: Any, _: Any) -> Any:
+        return mgpu.utils.inline_ptx("rcp.approx.ftz.f32 $0, $1;", x, result_types=x.type)
+
+    @plgpu.inline_mgpu(arg_types=(_layout(),), return_type=result)
+    def of_all(_: Any, lanes: Any) -> Any:
+        return lanes.foreach(of_one, create_array=True)
+
+    return of_all(_place(value))
+
+
 def _divmod(index: Any, size: int) -> tuple[Any, Any]:
     return jax.lax.div(index, jnp.int32(size)), jax.lax.rem(index, jnp.int32(size))
 
@@ -117,6 +130,7 @@ class _Block:
         exchange: Any,
     ) -> None:
         self.sweep, self.exchange = sweep, exchange
+        self.machine = Machine(_place, jnp.reciprocal if sweep.interpret else _reciprocal)
         layout, tiling = sweep.layout, sweep.tiling
         self.nz, self.ny = tiling.extent(layout.grid)
 
@@ -191,7 +205,7 @@ class _Block:
                     for field in range(sweep.diffusing)
                 ]
                 cell = Cell(window[0][row + reach_y, vector], taps, extras[row, vector])
-                plane[row, vector], found = sweep.update(step, cell, self.scalars, _place)
+                plane[row, vector], found = sweep.update(step, cell, self.scalars, self.machine)
                 if 0 <= row - halo < sweep.tiling.rows:
                     parts[row - halo].append((vector, plane[row, vector], found))
             self._keep(step, z, parts, sums)

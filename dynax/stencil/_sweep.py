@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dynax.stencil._lanewise import LANES
+from dynax.stencil._lanewise import LANES, Machine
 from dynax.stencil._laplacian import Offset
 from dynax.stencil._rows import Rows
 from dynax.stencil._rule import Rule, Taps, Values
@@ -22,8 +22,8 @@ class Cell(NamedTuple):
     reads: Values
 
 
-Update = Callable[[int, Cell, Values, Callable], tuple[Values, dict[int, Array]]]
-"""From (step, cell, scalars, place) to the new fields, and the cell's part of each sum."""
+Update = Callable[[int, Cell, Values, Machine], tuple[Values, dict[int, Array]]]
+"""From (step, cell, scalars, machine) to the new fields, and the cell's part of each sum."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

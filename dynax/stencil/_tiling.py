@@ -86,7 +86,7 @@ def registers(tiling: Tiling, layout: Rows, work: Work) -> int:
     held = spans[0] * work.fields + spans[1] * work.reads
     if tiling.streams:
         held += (spans[0] + sum(spans[:-1])) * work.fields + sum(spans[1:]) * work.diffusing
-    return 40 + work.scalars + round(1.15 * held * layout.vectors)
+    return 36 + work.operations // 4 + work.scalars + round(1.15 * held * layout.vectors)
 
 
 def cycles_per_step(tiling: Tiling, layout: Rows, work: Work, members: int) -> float:

@@ -92,7 +92,7 @@ class BuenoOrovio(AbstractReactionDiffusion):
         tau_so = between(self.tau_so1, self.tau_so2, self.k_so, self.u_so)
         w_inf = rest(1 - u / self.tau_w_inf, self.w_inf_star)
 
-        inward = fast(0.0, v * (u - self.theta_v) * (self.u_u - u) / self.tau_fi)
+        inward = v * fast.ramp() * (self.u_u - u) / self.tau_fi
         leak = (u - self.u_o) * rest(1 / self.tau_o1, 1 / self.tau_o2)
         v_recovery = recovery((1 - v) / self.tau_v1_minus, -v / self.tau_v2_minus)
         return (

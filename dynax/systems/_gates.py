@@ -1,5 +1,8 @@
 """Voltage gates of the ionic models."""
 
+import math
+
+import jax
 import jax.numpy as jnp
 
 from dynax.core import Parameter
@@ -7,7 +10,8 @@ from dynax.systems._reaction_diffusion import Scalar
 
 
 def sigmoid(x: Scalar, steepness: Parameter) -> Scalar:
-    return 0.5 + 0.5 * jnp.tanh(steepness * x)
+    """The papers' `(1 + tanh(steepness·x))/2`."""
+    return jax.nn.sigmoid(2 * steepness * x)
 
 
 class Gate:
@@ -18,10 +22,17 @@ class Gate:
     """
 
     def __init__(self, u: Scalar, threshold: Parameter, width: Parameter | None) -> None:
-        self.is_hard = width is None
-        self.open = u >= threshold if width is None else sigmoid(u - threshold, 1 / width)
+        self.excess, self.width = u - threshold, width
+        self.open = u >= threshold if width is None else sigmoid(self.excess, 1 / width)
 
     def __call__(self, below: Parameter, above: Parameter) -> Scalar:
-        if self.is_hard:
+        if self.width is None:
             return jnp.where(self.open, above, below)
         return below + self.open * (above - below)
+
+    def ramp(self) -> Scalar:
+        """How far u is above the threshold, and zero below it."""
+        if self.width is None:
+            return jnp.maximum(self.excess, 0)
+        # Gating alone dips below zero, which slows waves by 7%. This restores the ramp's area.
+        return self.open * (self.excess + math.pi**2 / 12 * self.width * (1 - self.open))

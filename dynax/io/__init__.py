@@ -1,0 +1,15 @@
+"""Reading recordings and writing results."""
+
+from dynax.io._atomic import new_files
+from dynax.io._recording import Recording, read_recording
+from dynax.io._write import FORMAT_VERSION, check_format, describe, write_fields
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Recording",
+    "check_format",
+    "describe",
+    "new_files",
+    "read_recording",
+    "write_fields",
+]

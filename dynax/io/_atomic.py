@@ -1,0 +1,36 @@
+"""Outputs appear whole or not at all."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from dynax._errors import InputError
+
+
+@contextlib.contextmanager
+def new_files(*paths: str | Path, force: bool = False) -> Iterator[list[Path]]:
+    """Drafts to write in place of the paths. They take those names once the block succeeds."""
+    targets = [Path(path) for path in paths]
+    drafts = [path.with_name(f".{path.stem}.{os.getpid()}{path.suffix}") for path in targets]
+
+    def check_free() -> None:
+        for target in targets:
+            if target.is_dir():
+                raise InputError(f"{target} is a folder; give a file name")
+            if target.exists() and not force:
+                raise InputError(f"{target} already exists; choose another name, or use --force")
+
+    check_free()
+    with contextlib.ExitStack() as cleanup:
+        for draft, target in zip(drafts, targets, strict=True):
+            try:
+                draft.parent.mkdir(parents=True, exist_ok=True)
+                draft.touch()
+            except OSError as error:
+                raise InputError(f"{target} cannot be written: {error.strerror}") from error
+            cleanup.callback(draft.unlink, missing_ok=True)
+        yield drafts
+        check_free()
+        for draft, target in zip(drafts, targets, strict=True):
+            draft.replace(target)

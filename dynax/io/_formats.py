@@ -1,0 +1,201 @@
+"""One reader per format. Each gives a file's arrays by name."""
+
+import contextlib
+import logging
+import logging.handlers
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import natsort
+import numpy as np
+
+from dynax._errors import InputError
+
+Arrays = Mapping[str, Any]
+Opened = contextlib.AbstractContextManager[Arrays]
+
+IMAGE_SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".pgm")
+
+# The readers import their libraries on use: together those take seconds to load.
+
+
+def _open_npy(path: Path) -> Opened:
+    with path.open("rb") as file:
+        return contextlib.nullcontext({path.stem: np.lib.format.read_array(file)})
+
+
+@contextlib.contextmanager
+def _open_npz(path: Path) -> Iterator[Arrays]:
+    with path.open("rb") as file:
+        yield dict(np.lib.npyio.NpzFile(file))
+
+
+def _open_mat(path: Path) -> Opened:
+    import pymatreader
+
+    def flatten(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+        for name, value in struct.items():
+            if isinstance(value, dict):
+                yield from flatten(value, f"{prefix}{name}.")
+            else:
+                yield prefix + name, value
+
+    return contextlib.nullcontext(dict(flatten(pymatreader.read_mat(path))))
+
+
+@contextlib.contextmanager
+def _open_netcdf(path: Path) -> Iterator[Arrays]:
+    import xarray
+
+    with xarray.open_datatree(path, decode_times=False, decode_timedelta=False) as tree:
+        yield {
+            f"{node.path}/{name}".lstrip("/"): node[str(name)]
+            for node in tree.subtree
+            for name in node.variables
+        }
+
+
+@contextlib.contextmanager
+def _open_hdf5(path: Path) -> Iterator[Arrays]:
+    import h5py
+
+    with h5py.File(path) as file:
+        names: list[str] = []
+        file.visit(names.append)
+        yield {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+
+
+def _open_image(path: Path) -> Opened:
+    return contextlib.nullcontext({path.stem: _read_image(path)})
+
+
+def _read_image(path: Path) -> np.ndarray:
+    """Grey levels in the file's own number type."""
+    if path.suffix.lower() in (".tif", ".tiff"):
+        pixels, is_colour = _read_tiff(path)
+    else:
+        import imageio.v3
+
+        pixels = imageio.v3.imread(path, plugin="pillow", index=0)
+        is_colour = pixels.ndim == 3
+    if not is_colour:
+        return pixels
+    grey = pixels[..., : 3 if pixels.shape[-1] > 2 else 1].mean(axis=-1)
+    return (grey if pixels.dtype.kind == "f" else grey.round()).astype(pixels.dtype)
+
+
+def _read_tiff(path: Path) -> tuple[np.ndarray, bool]:
+    import tifffile
+
+    # tifffile only logs that a stack is cut short, and returns the pages that it found.
+    logger, complaints = logging.getLogger("tifffile"), logging.handlers.BufferingHandler(1000)
+    complaints.setLevel(logging.ERROR)
+    logger.addHandler(complaints)
+    try:
+        with tifffile.TiffFile(path) as file:
+            series, pages = file.series[0], len(file.pages)
+            if len(file.series) == pages > 1:  # written a frame at a time
+                pixels, axes = file.asarray(key=range(pages)), "T" + series.axes
+            elif len(file.series) > 1:
+                raise ValueError(f"it holds {len(file.series)} separate stacks")
+            else:
+                pixels, axes = series.asarray(), series.axes
+    finally:
+        logger.removeHandler(complaints)
+    if complaints.buffer:
+        raise ValueError(complaints.buffer[0].getMessage())
+    return (np.moveaxis(pixels, axes.index("S"), -1), True) if "S" in axes else (pixels, False)
+
+
+OPENERS: dict[str, Callable[[Path], Opened]] = {
+    ".npy": _open_npy,
+    ".npz": _open_npz,
+    ".mat": _open_mat,
+    **dict.fromkeys((".nc", ".nc4", ".cdf"), _open_netcdf),
+    **dict.fromkeys((".h5", ".hdf5"), _open_hdf5),
+    **dict.fromkeys(IMAGE_SUFFIXES, _open_image),
+}
+
+
+@contextlib.contextmanager
+def open_arrays(path: Path) -> Iterator[Arrays]:
+    """The arrays in a file, or in a folder of frames or with one such file."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist; check the path")
+    files = _files_in(path) if path.is_dir() else [path]
+    if len(files) > 1:
+        yield {path.name: _stack_frames(files)}
+        return
+    if files[0].suffix.lower() not in OPENERS:
+        raise InputError(f"{path} is not of a known type; save it as {', '.join(OPENERS)}")
+    with _naming_damage(files[0]), OPENERS[files[0].suffix.lower()](files[0]) as arrays:
+        yield arrays
+
+
+@contextlib.contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    if path.stat().st_size == 0:
+        raise InputError(f"{path} is empty; save or copy it again")
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each library has its own errors for a damaged file
+        cause = str(error).strip().partition("\n")[0][:160] or type(error).__name__
+        raise InputError(
+            f"{path} cannot be read, and may be truncated or not a {path.suffix} file of numbers "
+            f"({cause}); save or copy it again"
+        ) from error
+
+
+def _files_in(folder: Path) -> list[Path]:
+    def is_data(path: Path) -> bool:
+        is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        return path.suffix.lower() in OPENERS and path.is_file() and not is_hidden
+
+    found = list(filter(is_data, folder.iterdir())) or list(filter(is_data, folder.rglob("*")))
+    images = [path for path in found if path.suffix.lower() in IMAGE_SUFFIXES]
+    files = natsort.natsorted(images if len(images) > 1 else found, alg=natsort.ns.IGNORECASE)
+    if not files:
+        raise InputError(f"{folder} holds no images or array files; check the path")
+    others = [path for path in files if _series_of(path) != _series_of(files[0])]
+    if others or (len(files) > 1 and len(images) <= 1):
+        raise InputError(
+            f"{folder} holds more than one recording, such as {files[0].relative_to(folder)} and "
+            f"{(others or files)[-1].relative_to(folder)}; name one file, or a folder of frames only"
+        )
+    return files
+
+
+def _series_of(path: Path) -> tuple[Path, str]:
+    return path.parent, re.sub(r"\d+", "", path.name.lower())
+
+
+def _stack_frames(files: list[Path]) -> np.ndarray:
+    _check_numbering(files)
+    frames = []
+    for path in files:
+        with _naming_damage(path):
+            frames.append(_read_image(path))
+        if (frames[-1].shape, frames[-1].dtype) != (frames[0].shape, frames[0].dtype):
+            raise InputError(
+                f"{path} is {frames[-1].shape} {frames[-1].dtype}, but {files[0].name} is "
+                f"{frames[0].shape} {frames[0].dtype}; frames must all be alike"
+            )
+    return np.stack(frames)
+
+
+def _check_numbering(files: list[Path]) -> None:
+    """A lost frame would silently shift the time of all later ones."""
+    numbers = [re.findall(r"\d+", path.stem) for path in files]
+    if not all(parts and parts[:-1] == numbers[0][:-1] for parts in numbers):
+        return
+    steps = np.diff([int(parts[-1]) for parts in numbers])
+    if np.median(steps) == 1 and (steps != 1).any():
+        gap = np.argmax(steps != 1)
+        raise InputError(
+            f"{files[gap]} is followed by {files[gap + 1].name}, so a frame is missing or "
+            "repeated; restore the sequence"
+        )

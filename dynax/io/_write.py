@@ -1,0 +1,118 @@
+"""Write movies of fields, a piece at a time."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from dynax._errors import InputError
+from dynax._version import __version__
+from dynax.core import Stepper, get_parameters
+from dynax.io._atomic import new_files
+
+FORMAT_VERSION = 1
+
+Piece = Mapping[str, Float[ArrayLike, "time *space"]]
+
+
+def check_format(path: str | Path) -> None:
+    if Path(path).suffix.lower() not in (".nc", ".npy"):
+        raise InputError(f"{path} has no known output format; end its name with .nc or .npy")
+
+
+def describe(system: Stepper) -> dict[str, Any]:
+    """A system's name, single-valued parameters and settings, as a file's attributes."""
+    values = {name: value for name, value in get_parameters(system).items() if not np.ndim(value)}
+    settings = {k: v for k, v in vars(system).items() if isinstance(v, bool | int | str)}
+    return {
+        "system": type(system).__name__,
+        **{name: float(value) for name, value in values.items()},
+        "settings": json.dumps(settings),
+    }
+
+
+def write_fields(
+    path: str | Path,
+    pieces: Piece | Iterable[Piece],
+    *,
+    times: Float[ArrayLike, " time"],
+    dx: float = 1.0,
+    maps: Mapping[str, Float[ArrayLike, "*space"]] | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    force: bool = False,
+) -> None:
+    """Write labelled netCDF, or a .npy array of shape (time, field, *space).
+
+    Args:
+        path: Its suffix chooses the format. It appears only when it is complete.
+        pieces: Movies by name, or consecutive pieces of them; only one piece is held at once.
+        times: The time of every frame.
+        dx: The grid spacing.
+        maps: Fields without a time axis, for netCDF.
+        attributes: Numbers and text that describe the movies, for netCDF.
+        force: Replace an existing file.
+    """
+    check_format(path)
+    times = np.asarray(times)
+    counted = _counted([pieces] if isinstance(pieces, Mapping) else pieces, len(times))
+    with new_files(path, force=force) as (draft,):
+        if draft.suffix.lower() == ".npy":
+            _write_npy(draft, counted, len(times))
+        else:
+            _write_netcdf(draft, counted, times, dx, maps or {}, attributes or {})
+
+
+def _counted(pieces: Iterable[Any], total: int) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
+    """Each piece, with the frames that it fills."""
+    done = 0
+    for piece in pieces:
+        piece = {name: np.asarray(values) for name, values in piece.items()}
+        frames = slice(done, done + len(next(iter(piece.values()))))
+        done = frames.stop
+        if done > total:
+            break
+        yield frames, piece
+    if done != total or total == 0:
+        raise InputError(f"there are {total} times for {done} frames; give one time per frame")
+
+
+def _write_npy(path: Path, pieces: Iterable[tuple[slice, dict[str, np.ndarray]]], total: int) -> None:
+    with path.open("wb") as file:
+        for frames, piece in pieces:
+            block = np.ascontiguousarray(np.stack(list(piece.values()), axis=1))
+            if frames.start == 0:
+                header = np.lib.format.header_data_from_array_1_0(block)
+                header["shape"] = (total, *block.shape[1:])
+                np.lib.format.write_array_header_1_0(file, header)
+            block.tofile(file)
+
+
+def _write_netcdf(
+    path: Path,
+    pieces: Iterable[tuple[slice, dict[str, np.ndarray]]],
+    times: np.ndarray,
+    dx: float,
+    maps: Mapping[str, Any],
+    attributes: Mapping[str, Any],
+) -> None:
+    import h5netcdf
+
+    with h5netcdf.File(path, "w") as file:
+        file.attrs.update(dynax_version=__version__, dynax_format=FORMAT_VERSION, **attributes)
+        for frames, piece in pieces:
+            if frames.start == 0:
+                grid = next(iter(piece.values())).shape[1:]
+                space = ("z", "y", "x")[3 - len(grid) :]
+                axes = {name: dx * np.arange(n) for name, n in zip(space, grid, strict=True)}
+                for name, values in {"time": times, **axes}.items():
+                    file.dimensions[name] = len(values)
+                    file.create_variable(name, (name,), data=values)
+                for name, values in piece.items():
+                    file.create_variable(name, ("time", *space), values.dtype)
+                for name, values in maps.items():
+                    file.create_variable(name, space, data=np.asarray(values))
+            for name, values in piece.items():
+                file[name][frames] = values
