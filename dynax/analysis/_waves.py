@@ -21,7 +21,9 @@ def _frames_from(movie: Array, first: Array) -> Bool[Array, "time *space"]:
     return jnp.arange(len(movie) - 1).reshape(-1, *[1] * (movie.ndim - 1)) >= first
 
 
-def activation_time(movie: Movie, dt: float = 1.0, level: Float[ArrayLike, "..."] | None = None) -> Map:
+def activation_time(
+    movie: Movie, dt: float = 1.0, level: Float[ArrayLike, "..."] | None = None
+) -> Map:
     """When each cell first rises through a level; by default, half its own range."""
     movie = jnp.asarray(movie)
     if level is None:
@@ -30,7 +32,10 @@ def activation_time(movie: Movie, dt: float = 1.0, level: Float[ArrayLike, "..."
 
 
 def action_potential_duration(
-    movie: Movie, dt: float = 1.0, repolarisation: float = 0.9, rest: Float[ArrayLike, "..."] | None = None
+    movie: Movie,
+    dt: float = 1.0,
+    repolarisation: float = 0.9,
+    rest: Float[ArrayLike, "..."] | None = None,
 ) -> Map:
     """The time from each cell's activation until it has fallen this far from peak to rest.
 

@@ -116,7 +116,9 @@ def stream(
         state = run.final
 
 
-def which_path(system: Stepper, state: PyTree[ArrayLike], adjoint: Adjoint = "checkpointed") -> Path:
+def which_path(
+    system: Stepper, state: PyTree[ArrayLike], adjoint: Adjoint = "checkpointed"
+) -> Path:
     """The implementation that `simulate` would use, and the reason, without running it."""
     with precision_of(state, system):
         state = _checked(system, state)

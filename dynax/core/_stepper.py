@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core._parameters import Parameter
+from dynax.core._precision import float_dtype
 
 Adjoint = Literal["checkpointed", "forward"]
 Advance = Callable[[PyTree, Float[Array, " steps"]], PyTree]
@@ -41,6 +42,10 @@ class Loop:
     enter: Callable[[PyTree], PyTree] = lambda state: state
     leave: Callable[[PyTree], PyTree] = lambda carry: carry
     path: Path = Path("xla", "this system has no fused kernel")
+
+    def step(self, state: PyTree, t: Float[Array, ""] | float) -> PyTree:
+        times = jnp.full(1, t, float_dtype(state))
+        return self.leave(self.advance(self.enter(state), times))
 
 
 def scan_steps(step: Callable[[PyTree, Float[Array, ""]], PyTree]) -> Advance:

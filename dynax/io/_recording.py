@@ -73,9 +73,13 @@ def _is_numeric(array: Any) -> bool:
     return hasattr(array, "shape") and array.dtype.kind in "biuf"
 
 
-def _choose_variable(path: Path, arrays: Arrays, variable: str | None, fields: Sequence[str]) -> str:
+def _choose_variable(
+    path: Path, arrays: Arrays, variable: str | None, fields: Sequence[str]
+) -> str:
     listing = ", ".join(
-        f"{name} {array.shape} {array.dtype}" for name, array in arrays.items() if hasattr(array, "shape")
+        f"{name} {array.shape} {array.dtype}"
+        for name, array in arrays.items()
+        if hasattr(array, "shape")
     )
     movies = [
         name

@@ -79,7 +79,9 @@ def _counted(pieces: Iterable[Any], total: int) -> Iterator[tuple[slice, dict[st
         raise InputError(f"there are {total} times for {done} frames; give one time per frame")
 
 
-def _write_npy(path: Path, pieces: Iterable[tuple[slice, dict[str, np.ndarray]]], total: int) -> None:
+def _write_npy(
+    path: Path, pieces: Iterable[tuple[slice, dict[str, np.ndarray]]], total: int
+) -> None:
     with path.open("wb") as file:
         for frames, piece in pieces:
             block = np.ascontiguousarray(np.stack(list(piece.values()), axis=1))

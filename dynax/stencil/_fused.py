@@ -262,4 +262,6 @@ def _adjoint_sweep(kernels: _Kernels, tiling: Tiling, wanted: Inputs) -> Sweep:
     ]
     sums = sorted({slot for step in steps for slot in summed(step)})
     fields = rule.fields + sum(wanted.maps)
-    return Sweep(update, rule, fields, engine.rows, tiling, reads, steps[-1:], sums, engine.interpret)
+    return Sweep(
+        update, rule, fields, engine.rows, tiling, reads, steps[-1:], sums, engine.interpret
+    )

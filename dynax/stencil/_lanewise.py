@@ -91,7 +91,9 @@ class Lanewise:
 def lanewise(function: Callable[..., PyTree], *arguments: PyTree) -> Lanewise:
     """Trace a function of scalars, or raise `NotLanewiseError`."""
     closed, results = trace(function, *arguments)
-    jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
+    jaxpr, _ = partial_eval.dce_jaxpr(
+        closed.jaxpr, [True] * len(closed.out_avals), instantiate=True
+    )
     if closed.consts:
         raise NotLanewiseError("an array inside a function with a custom derivative")
     return Lanewise(jaxpr, jax.tree.structure(results), _count_operations(jaxpr))

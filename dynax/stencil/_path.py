@@ -22,7 +22,11 @@ MOST_VALUES = 2**30  # the kernel indexes one member's padded state with 32 bits
 
 
 def choose_path(
-    rule: Rule, state: Float[Array, "fields *grid"], inputs: Inputs, adjoint: Adjoint, backend: Backend
+    rule: Rule,
+    state: Float[Array, "fields *grid"],
+    inputs: Inputs,
+    adjoint: Adjoint,
+    backend: Backend,
 ) -> Path:
     if backend == "xla":
         return Path("xla", "backend='xla' was chosen")
@@ -40,7 +44,9 @@ def choose_path(
 def _device_obstacle() -> str | None:
     device = default_device()
     if device.platform != "gpu":
-        return f"the fused kernel needs an NVIDIA GPU, and the device is a {device.platform.upper()}"
+        return (
+            f"the fused kernel needs an NVIDIA GPU, and the device is a {device.platform.upper()}"
+        )
     generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
     if generation not in map(str, GPU_GENERATIONS):
         return f"the fused kernel needs a Hopper or Blackwell GPU, not {device.device_kind}"

@@ -128,5 +128,3 @@ def plan_launches(layout: Rows, work: Work, members: int, steps: int) -> list[Ti
         return [best[steps // count + (launch < steps % count)] for launch in range(count)]
 
     return min(map(plan, depths), key=lambda plan: sum(cost(t) * t.depth for t in plan))
-
-

@@ -8,10 +8,12 @@ from dynax.systems._kuramoto_sivashinsky import KuramotoSivashinsky
 from dynax.systems._own_kinetics import ReactionDiffusion
 from dynax.systems._reaction_diffusion import AbstractReactionDiffusion
 from dynax.systems._stimulus import Stimulus, pacing, s1_s2
+from dynax.systems._system import AbstractSystem
 
 __all__ = [
     "AbstractGridSystem",
     "AbstractReactionDiffusion",
+    "AbstractSystem",
     "AlievPanfilov",
     "Barkley",
     "BuenoOrovio",

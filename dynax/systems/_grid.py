@@ -1,9 +1,7 @@
 """What systems on a regular grid have in common."""
 
-import abc
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -12,47 +10,33 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from dynax._errors import InputError
-from dynax.core import Parameter, Stepper, require_count, require_positive
+from dynax.core import Parameter, require_positive
+from dynax.systems._system import AbstractSystem
 
 State = Float[Array, "fields *grid"]
 
 
-class AbstractGridSystem(Stepper):
+class AbstractGridSystem(AbstractSystem):
     """A system whose state is one array, fields first."""
 
     dx: eqx.AbstractVar[Parameter]
     periodic: eqx.AbstractVar[bool]
     fields: eqx.AbstractVar[tuple[str, ...]]
-    default_shape: ClassVar[tuple[int, ...]] = (128, 128)
-    dimensions: ClassVar[tuple[int, ...]] = (1, 2, 3)
 
     def __check_init__(self) -> None:
-        require_positive(dt=self.dt, dx=self.dx)
+        require_positive(dx=self.dx)
 
-    @abc.abstractmethod
-    def draw_state(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> State:
-        """The system's recipe for a random start."""
-
-    def initial_state(
-        self, key: PRNGKeyArray, shape: Sequence[int] | None = None, dtype: DTypeLike = jnp.float32
-    ) -> State:
-        """A random start by the published recipe. The same key gives the same in any precision."""
-        shape = self.default_shape if shape is None else shape
-        shape = tuple(require_count("each grid size", size) for size in shape)
-        self.check_state(jax.ShapeDtypeStruct((len(self.fields), *shape), dtype))
-        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-            raise InputError("a float64 state needs jax.config.update('jax_enable_x64', True)")
-        return self.draw_state(key, shape).astype(dtype)
+    def outputs(self, state: State) -> dict[str, Float[Array, "*grid"]]:
+        return dict(zip(self.fields, state, strict=True))
 
     def rest_state(self, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> State:
-        """The uniform state in which nothing happens."""
         return jnp.zeros((len(self.fields), *shape), dtype)
 
     def bounds(self) -> tuple[tuple[float, float], ...]:
         """The range in which a fit keeps each field of the starting state."""
         return ((-math.inf, math.inf),) * len(self.fields)
 
-    def check_state(self, state: State | jax.ShapeDtypeStruct) -> None:
+    def check_state(self, state: State) -> None:
         shape = getattr(state, "shape", None)
         if (
             shape is None

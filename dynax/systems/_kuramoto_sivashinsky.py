@@ -39,8 +39,7 @@ class KuramotoSivashinsky(AbstractGridSystem):
         require_positive(hyperdiffusion=self.hyperdiffusion, wavelength=self.wavelength)
 
     def step(self, state: State, t: Float[Array, ""] | float = 0.0) -> State:
-        loop = self.loop(state, "forward")
-        return loop.leave(loop.advance(loop.enter(state), jnp.full(1, t, state.dtype)))
+        return self.loop(state, "forward").step(state, t)
 
     def loop(self, state: State, adjoint: Adjoint) -> Loop:
         points, dt = state.shape[1], self.dt
@@ -92,7 +91,9 @@ def _phi(z: Float[Array, " modes"]) -> list[Float[Array, " modes"]]:
     """φ₁, φ₂ and φ₃, where φₙ(z) = Σ zʲ/(j + n)!. Near zero the closed forms cancel."""
     is_small = jnp.abs(z) < 2
     small, large = jnp.where(is_small, z, 0), jnp.where(is_small, 2, z)
-    series = [jnp.polyval(jnp.array([1 / math.factorial(j) for j in range(25, 2, -1)], z.dtype), small)]
+    series = [
+        jnp.polyval(jnp.array([1 / math.factorial(j) for j in range(25, 2, -1)], z.dtype), small)
+    ]
     closed = [jnp.expm1(large) / large]
     for constant in (1, 2):
         closed.append((closed[-1] - 1 / constant) / large)

@@ -109,8 +109,7 @@ class AbstractReactionDiffusion(AbstractGridSystem):
         return choose_stencil(ndim, self.stencil)
 
     def step(self, state: State, t: Scalar | float = 0.0) -> State:
-        loop = self.loop(state, "forward")
-        return loop.leave(loop.advance(loop.enter(state), jnp.full(1, t, state.dtype)))
+        return self.loop(state, "forward").step(state, t)
 
     def loop(self, state: State, adjoint: Adjoint) -> Loop:
         grid = state.shape[1:]
@@ -211,7 +210,7 @@ class AbstractReactionDiffusion(AbstractGridSystem):
             rates[field] += radius * jnp.max(jnp.asarray(diffusion * stretch)) / self.dx**2
         return 2 / jnp.maximum(jnp.stack(rates).max(), 0)
 
-    def check_state(self, state: State | jax.ShapeDtypeStruct) -> None:
+    def check_state(self, state: State) -> None:
         super().check_state(state)
         grid = state.shape[1:]
         self.laplacian_stencil(len(grid))

@@ -1,0 +1,1 @@
+"""dynax's speed beside its peers', in one run: `python -m benchmarks`."""

@@ -1,0 +1,58 @@
+"""What every physical model offers beyond being a stepper."""
+
+import abc
+from collections.abc import Sequence
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from dynax._errors import InputError
+from dynax.core import Stepper, cast_floats, require_count, require_positive
+
+
+class AbstractSystem(Stepper):
+    """A model that can make its own states, and name what is worth recording of them."""
+
+    free_parameters: eqx.AbstractVar[tuple[str, ...]]
+    """What a fit estimates unless it is told otherwise."""
+    default_shape: ClassVar[tuple[int, ...]] = (128, 128)
+    dimensions: ClassVar[tuple[int, ...]] = (1, 2, 3)
+
+    def __check_init__(self) -> None:
+        require_positive(dt=self.dt)
+
+    @abc.abstractmethod
+    def draw_state(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> PyTree[Array]:
+        """The system's recipe for a random start."""
+
+    @abc.abstractmethod
+    def rest_state(self, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> PyTree[Array]:
+        """The plainest state, from which a fit sets out."""
+
+    @abc.abstractmethod
+    def outputs(self, state: PyTree[Array]) -> dict[str, Float[Array, "*shape"]]:
+        """The quantities that files hold, all of one shape, with the usual measurement first."""
+
+    def initial_state(
+        self, key: PRNGKeyArray, shape: Sequence[int] | None = None, dtype: DTypeLike = jnp.float32
+    ) -> PyTree[Array]:
+        """A random start by the published recipe. The same key gives the same in any precision."""
+        shape = self.default_shape if shape is None else shape
+        shape = tuple(require_count("each size in the shape", size) for size in shape)
+        self.check_shape(shape)
+        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise InputError("a float64 state needs jax.config.update('jax_enable_x64', True)")
+        state = cast_floats(self.draw_state(key, shape), jnp.dtype(dtype))
+        self.check_state(state)
+        return state
+
+    def check_shape(self, shape: Sequence[int]) -> None:
+        if len(shape) not in self.dimensions:
+            axes = " or ".join(map(str, self.dimensions))
+            raise InputError(
+                f"{type(self).__name__} needs a shape with {axes} axes, not {tuple(shape)}"
+            )
