@@ -10,7 +10,7 @@ from dynax.core._parameters import (
 )
 from dynax.core._precision import cast_floats, float_dtype, is_traced, precision_of
 from dynax.core._simulate import Run, require_count, simulate, stream, which_path
-from dynax.core._status import Status, require_stable
+from dynax.core._status import Status, raise_if, require_stable
 from dynax.core._stepper import Adjoint, Loop, Path, Stepper, scan_steps
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "is_traced",
     "parameter",
     "precision_of",
+    "raise_if",
     "replace_parameters",
     "require_count",
     "require_positive",

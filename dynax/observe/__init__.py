@@ -1,24 +1,28 @@
 """Observers: functions from a state to what an instrument records."""
 
 from dynax.observe._observers import (
+    Affine,
     Blur,
     Chain,
     Coarsen,
     Field,
     GaussianNoise,
     Observer,
+    Resample,
     Subsample,
     Surface,
 )
 from dynax.observe._smoothing import gaussian_blur
 
 __all__ = [
+    "Affine",
     "Blur",
     "Chain",
     "Coarsen",
     "Field",
     "GaussianNoise",
     "Observer",
+    "Resample",
     "Subsample",
     "Surface",
     "gaussian_blur",

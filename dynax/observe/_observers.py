@@ -140,6 +140,38 @@ class Blur(Observer):
         return gaussian_blur(image, self.sigma)
 
 
+class Resample(Observer):
+    """The image on another grid over the same region, by linear interpolation or averaging.
+
+    With `spectral`, the image is periodic, and its Fourier series is cut or padded.
+    """
+
+    shape: Shape = eqx.field(static=True, converter=tuple)
+    spectral: bool = eqx.field(default=False, static=True)
+
+    def __call__(self, image: Image) -> Image:
+        if image.ndim != len(self.shape):
+            raise InputError(f"an image of shape {image.shape} cannot become {self.shape}")
+        if not self.spectral:
+            return jax.image.resize(image, self.shape, "linear")
+        for axis, (old, new) in enumerate(zip(image.shape, self.shape, strict=True)):
+            if old != new:
+                modes = jnp.fft.rfft(image, axis=axis, norm="forward")
+                modes = jax.lax.slice_in_dim(modes, 0, (min(old, new) + 1) // 2, axis=axis)
+                image = jnp.fft.irfft(modes, new, axis=axis, norm="forward")
+        return image
+
+
+class Affine(Observer):
+    """`gain · image + offset`: an instrument's own scale, which a fit can estimate."""
+
+    gain: Parameter = eqx.field(default=1.0, converter=as_parameter)
+    offset: Parameter = eqx.field(default=0.0, converter=as_parameter)
+
+    def __call__(self, image: Image) -> Image:
+        return jnp.asarray(self.gain, image.dtype) * image + jnp.asarray(self.offset, image.dtype)
+
+
 class GaussianNoise(Observer):
     """Independent noise of standard deviation `sigma`, added when sampling."""
 

@@ -1,12 +1,12 @@
 """Gaussian smoothing."""
 
-import math
 from collections.abc import Iterable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+LONGEST_BY_MATRIX = 512
 
 
 def gaussian_blur(
@@ -17,15 +17,23 @@ def gaussian_blur(
     periodic: bool = False,
 ) -> Float[Array, "*shape"]:
     """Smooth over `sigma` cells, with mirrored or periodic edges. It is its own adjoint."""
-    radius = math.ceil(3 * sigma)
+    radius = round(4 * sigma)
     if radius == 0:
         return values
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
-    weights = jnp.asarray(weights / weights.sum(), values.dtype)
+    weights = (weights / weights.sum()).astype(values.dtype)
     for axis in range(values.ndim) if axes is None else axes:
         rows = jnp.moveaxis(values, axis, -1)
-        source = np.pad(np.arange(rows.shape[-1]), radius, "wrap" if periodic else "symmetric")
-        padded = rows.reshape(-1, 1, rows.shape[-1])[..., source]
-        smooth = jax.lax.conv(padded, weights[None, None], (1,), "VALID", precision="highest")
-        values = jnp.moveaxis(smooth.reshape(rows.shape), -1, axis)
+        size = rows.shape[-1]
+        source = np.pad(np.arange(size), radius, "wrap" if periodic else "symmetric")
+        if size <= LONGEST_BY_MATRIX:  # far faster than a convolution with one channel
+            matrix = np.zeros((size, size), values.dtype)
+            for start, weight in enumerate(weights):
+                matrix[source[start : start + size], np.arange(size)] += weight
+            rows = jnp.matmul(rows, matrix, precision="highest")
+        else:
+            padded = rows[..., source]
+            shifted = [padded[..., start : start + size] for start in range(len(weights))]
+            rows = jnp.tensordot(weights, jnp.stack(shifted), 1, precision="highest")
+        values = jnp.moveaxis(rows, -1, axis)
     return values

@@ -9,7 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from dynax.core import Parameter, parameter, require_positive
 from dynax.stencil import Stencil, choose_stencil
-from dynax.systems._grid import State, random_blocks
+from dynax.systems._grid import Bounds, State, random_blocks
 from dynax.systems._reaction_diffusion import (
     AbstractReactionDiffusion,
     Diffusion,
@@ -56,12 +56,12 @@ class AlievPanfilov(AbstractReactionDiffusion):
     def decay_rates(self, state: State) -> Sequence[Parameter]:
         highest_v = self.k * (1 + self.b) ** 2 / 4
         return (
-            jnp.maximum(self.k * (1 - self.a) + highest_v, self.k * self.a + highest_v),
+            self.k * jnp.maximum(1 - self.a, self.a) + highest_v,
             self.eps0 + 2 * self.mu1 * highest_v / self.mu2,
         )
 
-    def bounds(self) -> tuple[tuple[float, float], ...]:
-        return (0.0, 1.0), (0.0, 2.5)
+    def bounds(self) -> Bounds:
+        return (0.0, 1.0), (0.0, self.k * (1 + self.b) ** 2 / 3.5)
 
     def draw_state(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> State:
         u, v = (random_blocks(key, shape, 10) for key in jax.random.split(key))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from dynax.core import Parameter, parameter, require_positive
-from dynax.systems._grid import State, random_blocks
+from dynax.systems._grid import Bounds, State, random_blocks
 from dynax.systems._reaction_diffusion import (
     AbstractReactionDiffusion,
     Diffusion,
@@ -44,7 +44,7 @@ class Barkley(AbstractReactionDiffusion):
     def decay_rates(self, state: State) -> Sequence[Parameter]:
         return jnp.maximum((1 + self.b) / self.a, 1 - self.b / self.a) / self.eps, 1.0
 
-    def bounds(self) -> tuple[tuple[float, float], ...]:
+    def bounds(self) -> Bounds:
         return (0.0, 1.0), (0.0, 1.0)
 
     def draw_state(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> State:

@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 
 from dynax.core import Parameter, parameter, require_positive
 from dynax.systems._gates import Gate, sigmoid
-from dynax.systems._grid import State, random_blocks
+from dynax.systems._grid import Bounds, State, random_blocks
 from dynax.systems._reaction_diffusion import (
     AbstractReactionDiffusion,
     Diffusion,
@@ -116,8 +116,8 @@ class BuenoOrovio(AbstractReactionDiffusion):
     def rest_state(self, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> State:
         return super().rest_state(shape, dtype).at[0].set(self.u_o).at[1:3].set(1)
 
-    def bounds(self) -> tuple[tuple[float, float], ...]:
-        return (0.0, 1.58), (0.0, 1.0), (0.0, 1.0), (0.0, 1.0)
+    def bounds(self) -> Bounds:
+        return (self.u_o, self.u_u), (0.0, 1.0), (0.0, 1.0), (0.0, 1.0)
 
     def draw_state(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> State:
         u, v, w = (random_blocks(key, shape, 16) for key in jax.random.split(key, 3))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -14,6 +15,7 @@ from dynax.core import Parameter, require_positive
 from dynax.systems._system import AbstractSystem
 
 State = Float[Array, "fields *grid"]
+Bounds = tuple[tuple[Parameter, Parameter], ...]
 
 
 class AbstractGridSystem(AbstractSystem):
@@ -22,6 +24,8 @@ class AbstractGridSystem(AbstractSystem):
     dx: eqx.AbstractVar[Parameter]
     periodic: eqx.AbstractVar[bool]
     fields: eqx.AbstractVar[tuple[str, ...]]
+    is_smooth: ClassVar[bool] = True
+    """Whether neighbouring cells are alike, so that a fit should spread its corrections."""
 
     def __check_init__(self) -> None:
         require_positive(dx=self.dx)
@@ -32,7 +36,7 @@ class AbstractGridSystem(AbstractSystem):
     def rest_state(self, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> State:
         return jnp.zeros((len(self.fields), *shape), dtype)
 
-    def bounds(self) -> tuple[tuple[float, float], ...]:
+    def bounds(self) -> Bounds:
         """The range in which a fit keeps each field of the starting state."""
         return ((-math.inf, math.inf),) * len(self.fields)
 

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import scipy
 from jaxtyping import Array, Complex, Float, PRNGKeyArray
 
 from dynax.core import Adjoint, Loop, Parameter, parameter, require_positive, scan_steps
@@ -76,11 +77,58 @@ class KuramotoSivashinsky(AbstractGridSystem):
             leave=lambda modes: jnp.fft.irfft(modes, points)[None],
         )
 
+    def accurate_dt(self) -> Parameter:
+        return 0.15 * self.hyperdiffusion / self.antidiffusion**2
+
+    def resolving_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        # Modes beyond seven times the highest unstable one are below 1e-7 of the largest.
+        highest = 7 * math.sqrt(abs(self.antidiffusion) / self.hyperdiffusion)
+        points = max(32, math.ceil(highest * shape[0] * self.dx / math.pi))
+        return (min(shape[0], scipy.fft.next_fast_len(points, real=True)),)
+
+    def guess_parameters(
+        self, frames: Float[Array, "time points"], interval: Parameter
+    ) -> dict[str, Float[Array, ""]]:
+        """Regress each frame's change on the three terms, in the modes that hold the signal.
+
+        The equation is linear in its coefficients, so this works at any scale.
+        """
+        points = frames.shape[1]
+        is_usable = jnp.isnan(frames).mean(axis=1) < 0.7
+        amplitude = jnp.nanstd(frames)
+        y = jax.vmap(_fill_gaps)(frames) / amplitude
+        modes, squares = jnp.fft.rfft(y), jnp.fft.rfft(y**2)
+        power = jnp.mean(jnp.abs(modes) ** 2, axis=0).at[0].set(0)
+        power = jnp.maximum(power - 2 * jnp.median(power[3 * len(power) // 4 :]), 0)
+        highest = jnp.searchsorted(jnp.cumsum(power), 0.99 * power.sum())
+        k = jnp.arange(len(power), dtype=y.dtype) / highest
+        used = (k <= 1) & (is_usable[1:] & is_usable[:-1])[:, None]
+
+        terms = jnp.stack([-0.5j * k * squares, k**2 * modes, -(k**4) * modes])
+        terms = jnp.where(used, terms[:, 1:] + terms[:, :-1], 0).reshape(3, -1) / 2
+        change = jnp.where(used, jnp.diff(modes, axis=0), 0).ravel()
+        found = jnp.linalg.lstsq(terms.T, change)[0].real / interval
+        length = points * self.dx / (2 * math.pi * highest)
+        return {
+            "advection": found[0] * length / amplitude,
+            "antidiffusion": found[1] * length**2,
+            "hyperdiffusion": jnp.abs(found[2]) * length**4,
+        }
+
     def draw_state(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> State:
         noise = jax.random.normal(key, (1, *shape), jnp.float32)
         amplitude = jnp.abs(self.antidiffusion) ** 1.5 / self.hyperdiffusion**0.5
         amplitude /= jnp.where(self.advection == 0, 1, jnp.abs(self.advection))
         return 0.1 * amplitude * (noise - noise.mean())
+
+
+def _fill_gaps(frame: Float[Array, " points"]) -> Float[Array, " points"]:
+    """Interpolate linearly across NaN."""
+    x = jnp.arange(len(frame), dtype=frame.dtype)
+    known_x, values = jax.lax.sort(
+        (jnp.where(jnp.isnan(frame), 2 * len(frame), x), jnp.nan_to_num(frame)), num_keys=1
+    )
+    return jnp.interp(x, known_x, values)
 
 
 def _scale(factor: Float[Array, " modes"], modes: Modes) -> Modes:

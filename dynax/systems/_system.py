@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from dynax._errors import InputError
-from dynax.core import Stepper, cast_floats, require_count, require_positive
+from dynax.core import Parameter, Stepper, cast_floats, require_count, require_positive
 
 
 class AbstractSystem(Stepper):
@@ -36,6 +36,20 @@ class AbstractSystem(Stepper):
     @abc.abstractmethod
     def outputs(self, state: PyTree[Array]) -> dict[str, Float[Array, "*shape"]]:
         """The quantities that files hold, all of one shape, with the usual measurement first."""
+
+    def guess_parameters(
+        self, frames: Float[Array, "time *shape"], interval: Parameter
+    ) -> dict[str, Float[Array, ""]]:
+        """Rough values read straight off a movie of the first output, which may hold NaN."""
+        return {}
+
+    def accurate_dt(self) -> Parameter:
+        """A time step whose error does not disturb a fit of these parameters."""
+        return self.dt
+
+    def resolving_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """A coarser periodic grid on which the solution is the same, if `shape` is wasteful."""
+        return shape
 
     def initial_state(
         self, key: PRNGKeyArray, shape: Sequence[int] | None = None, dtype: DTypeLike = jnp.float32

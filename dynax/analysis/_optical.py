@@ -1,0 +1,87 @@
+"""Turn a fluorescence movie into voltage between 0 and 1."""
+
+import math
+
+import numpy as np
+from jaxtyping import Float, Shaped
+from scipy import ndimage
+
+from dynax._errors import InputError
+
+SMOOTHING_FRAMES = 1.5
+LEAST_SIGNAL = 2.0  # a pixel's smoothed variance, over what its noise alone would give
+
+Movie = Float[np.ndarray, "time *space"]
+
+
+def normalise_optical(
+    recording: Shaped[np.ndarray, "time *space"], *, invert: bool = False, frames: slice = slice(None)
+) -> Movie:
+    """Remove each pixel's drifting baseline, and scale its action potentials to a height of 1.
+
+    The result is not smoothed. Pixels that hold only noise become NaN.
+
+    Args:
+        recording: The camera's counts, with NaN for what is missing.
+        invert: Whether the signal falls as the voltage rises, as with most dyes.
+        frames: The frames to return. The others still help to find the baseline.
+    """
+    movie = np.asarray(recording, np.result_type(recording.dtype, np.float32))
+    movie = -movie if invert else movie
+    known = ~np.isnan(movie)
+    smooth = smooth_known(movie, (SMOOTHING_FRAMES,) + (0,) * (movie.ndim - 1))
+    noise = _mean(np.diff(movie, 2, axis=0) ** 2) / 6
+    baseline = _baseline(smooth)
+    movie, smooth, known = (movie - baseline)[frames], (smooth - baseline)[frames], known[frames]
+
+    smoothed_noise = noise / (2 * math.sqrt(math.pi) * SMOOTHING_FRAMES)
+    variance = _mean(np.where(known, smooth - smooth.mean(axis=0), np.nan) ** 2)
+    low, high = np.quantile(smooth, 0.05, axis=0), smooth.max(axis=0)
+    has_signal = (variance > LEAST_SIGNAL * smoothed_noise) & (high > low)
+    if not has_signal.any():
+        raise InputError("no pixel holds a signal above its noise; check the frames and the axes")
+    return (movie - low) / np.where(has_signal, high - low, np.nan)
+
+
+def smooth_known(values: Float[np.ndarray, "*shape"], sigma: float | tuple[float, ...]) -> np.ndarray:
+    """Gaussian smoothing that skips NaN, and fills wide gaps from the nearest known value."""
+    known = ~np.isnan(values)
+    if known.all():
+        return ndimage.gaussian_filter(values, sigma)
+    weight = ndimage.gaussian_filter(known.astype(values.dtype), sigma)
+    smooth = ndimage.gaussian_filter(np.nan_to_num(values), sigma) / np.maximum(weight, 1e-3)
+    # Axes that are not smoothed hold other signals, so they count as far away.
+    spacing = np.where(np.broadcast_to(sigma, values.ndim) > 0, 1, values.size)
+    nearest = ndimage.distance_transform_edt(weight < 1e-3, spacing, False, return_indices=True)
+    return smooth[tuple(np.asarray(nearest))]
+
+
+def beat_interval(movie: Movie) -> float | None:
+    """The usual number of frames between a cell's upstrokes, or None if it has only one."""
+    traces = movie.reshape(len(movie), -1)
+    low, high = traces.min(axis=0), traces.max(axis=0)
+    is_high, is_low = traces > low + 0.65 * (high - low), traces < low + 0.35 * (high - low)
+    # Hysteresis: a cell counts as excited until it has clearly recovered.
+    index = np.arange(len(traces))[:, None]
+    last_high, last_low = (np.maximum.accumulate(np.where(s, index, -1)) for s in (is_high, is_low))
+    cells, frames = np.nonzero(np.diff((last_high > last_low).astype(np.int8), axis=0).T > 0)
+    intervals = np.diff(frames)[np.diff(cells) == 0]
+    return float(np.median(intervals)) if len(intervals) >= traces.shape[1] / 2 else None
+
+
+def _baseline(smooth: Movie) -> Movie:
+    """The lower envelope over a beat's length; for a single beat, nothing to go by but zero."""
+    detrended = smooth - ndimage.uniform_filter1d(smooth, max(1, len(smooth) // 2), axis=0)
+    strongest = np.ptp(detrended, axis=0) >= np.median(np.ptp(detrended, axis=0))
+    interval = beat_interval(detrended[:, strongest])
+    if interval is None:
+        return np.zeros_like(smooth[:1])
+    length = round(1.1 * interval)
+    # An opening follows a steady drift exactly, where a running minimum lags behind it.
+    lowest = ndimage.minimum_filter1d(smooth, length, axis=0)
+    envelope = ndimage.maximum_filter1d(lowest, length, axis=0)
+    return ndimage.uniform_filter1d(envelope, length, axis=0)
+
+
+def _mean(values: Movie) -> Float[np.ndarray, "*space"]:
+    return np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)

@@ -1,0 +1,206 @@
+"""Estimate a state and parameters from a recording."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+from tqdm import tqdm
+
+from dynax.analysis import r_squared
+from dynax.assimilation._minimise import Tick, Vector, choose, levenberg_marquardt
+from dynax.assimilation._nudging import follow, improve_start, match_first_frame, prediction_errors
+from dynax.assimilation._problem import Frames, Problem
+from dynax.assimilation._set_up import set_up
+from dynax.assimilation._shooting import Estimate, Stage, first_stage, solve, trajectory
+from dynax.assimilation._uncertainty import standard_errors
+from dynax.core import (
+    Stepper,
+    get_parameters,
+    is_traced,
+    precision_of,
+    raise_if,
+    replace_parameters,
+    require_count,
+)
+from dynax._errors import SimulationError
+from dynax.systems import AbstractSystem
+
+FIRST_GUESS_STEPS = 20
+GROWTH = 3
+
+
+class Fit(eqx.Module):
+    """What `assimilate` returns."""
+
+    system: Stepper
+    observe: Callable[[PyTree], Array]
+    """The system and the observer, with the fitted parameters."""
+    parameters: dict[str, Array]
+    uncertainty: dict[str, Float[Array, ""]]
+    """One standard error of each single-valued parameter."""
+    states: PyTree[Array]
+    """The whole state at each frame, time first."""
+    fitted: Frames
+    """What the observer sees of one free run from `state`."""
+    r2: Float[Array, ""]
+    """The share of the recording's variance that `fitted` explains."""
+    windows: Int[Array, ""]
+    """How many free runs `states` consists of: more than one where chaos forbids a single one."""
+    r2_windows: Float[Array, ""]
+    """The share that `states` explains."""
+
+    @property
+    def state(self) -> PyTree[Array]:
+        """The state at the first frame."""
+        return jax.tree.map(lambda states: states[0], self.states)
+
+    @property
+    def final(self) -> PyTree[Array]:
+        """The state at the last frame, from which to forecast."""
+        return jax.tree.map(lambda states: states[-1], self.states)
+
+
+def assimilate(
+    system: Stepper,
+    recording: Float[ArrayLike, "time *frame"],
+    *,
+    every: int = 1,
+    observe: Callable[[PyTree], Array] | None = None,
+    parameters: Sequence[str] | None = None,
+    shape: Sequence[int] | None = None,
+    state: PyTree[ArrayLike] | None = None,
+    t0: float = 0.0,
+    window: int = 8,
+    iterations: int = 400,
+    uncertainty: bool = True,
+    progress: bool = False,
+) -> Fit:
+    """Find the state and the parameters with which a system reproduces a recording.
+
+    Args:
+        system: Any stepper. Unknown parameters set out from its values, and keep their signs.
+        recording: The frames, with NaN for what is missing. Its precision is the fit's.
+        every: The steps from one frame to the next.
+        observe: What the instrument sees of a state. By default the whole state.
+        parameters: The names of the system's or the observer's unknowns; one with a value per
+            cell is fitted as a smooth map. By default the system's `free_parameters`.
+        shape: The grid's shape, where the observer does not tell it.
+        state: A rough state at the first frame. Needed only for steppers of your own that
+            are seen in part.
+        t0: The time of the first frame.
+        window: The frames in the first free runs. They should span less than a Lyapunov time.
+        iterations: The most gradients to spend on all window lengths together.
+        uncertainty: Whether to compute standard errors, which adds about a third to the time.
+        progress: Show a progress bar on standard error.
+    """
+    require_count("window", window)
+    require_count("iterations", iterations)
+    with precision_of(recording, system, observe, state):
+        problem, start = set_up(system, recording, every, observe, parameters, shape, state, t0)
+        segments = math.ceil(len(problem.frames) / window)
+        segments = math.ceil(len(problem.frames) / math.ceil(len(problem.frames) / segments))
+        directions = max(40, 4 * len(problem.scalars)) * (uncertainty and bool(problem.scalars))
+        total = 2 * FIRST_GUESS_STEPS + iterations + directions
+        with tqdm(total=total, desc="fitting", disable=not progress, leave=False, mininterval=1) as bar:
+            problem, scalars, states = _first_guess(problem, start, state is None, bar.update)
+            stage = first_stage(problem, scalars, states, segments)
+            estimate = _grow_windows(stage, iterations, bar.update)
+            estimate = raise_if(estimate, ~jnp.isfinite(estimate.misfit), _no_fit)
+            errors = None
+            if directions:
+                errors = standard_errors(stage, estimate, directions, bar.update)
+        return _report(stage, estimate, errors)
+
+
+def _no_fit() -> Exception:
+    return SimulationError(
+        "the model blows up on this recording; check the recording's scale and axes, dx and dt"
+    )
+
+
+def _first_guess(
+    problem: Problem, start: PyTree, is_blank: bool, tick: Tick
+) -> tuple[Problem, Vector, PyTree]:
+    """Parameters that predict each next frame well, and the nudged states that go with them."""
+    settings = jnp.zeros(len(problem.scalars) + 1, problem.frames.dtype)
+    if is_blank:
+        start = match_first_frame(problem, settings, start)
+    problem = _with_guessed_parameters(problem, settings, start)
+    start, _, began_active = improve_start(problem, settings, start)
+    # Unless the recording begins at rest, the hidden fields are wrong in the first frames.
+    skip = jnp.where(began_active, len(problem.frames) // 4, 1)
+    for _ in range(2):
+        errors = functools.partial(prediction_errors, problem, start, skip)
+        settings, _ = levenberg_marquardt(errors, settings, FIRST_GUESS_STEPS, tick)
+        start, states, _ = improve_start(problem, settings, start)
+    return problem, settings[:-1], states
+
+
+def _with_guessed_parameters(problem: Problem, settings: Vector, start: PyTree) -> Problem:
+    """Set out from the system's own reading of the data, if that predicts better."""
+    system = problem.model.system
+    if not isinstance(system, AbstractSystem):
+        return problem
+    shape = next(iter(system.outputs(start).values())).shape
+    if problem.frames[0].size != math.prod(shape):
+        return problem
+    frames = jnp.where(problem.known, problem.frames, jnp.nan).reshape(-1, *shape)
+    guesses = eqx.filter_jit(system.guess_parameters)(frames, system.dt * problem.every)
+    guesses = {name: value for name, value in guesses.items() if name in problem.scalars}
+    if not guesses:
+        return problem
+
+    def setting_out_from(values: dict[str, Any]) -> Problem:
+        return eqx.tree_at(lambda p: p.model, problem, replace_parameters(problem.model, values))
+
+    is_better = follow(setting_out_from(guesses), settings, start)[1] < follow(problem, settings, start)[1]
+    return setting_out_from(choose(is_better, guesses, get_parameters(problem.model, guesses)))
+
+
+def _grow_windows(stage: Stage, iterations: int, tick: Tick) -> Estimate:
+    """Lengthen the windows for as long as the model can follow the recording through them."""
+    segments = len(stage.guess.restarts)
+    lengths = [1]
+    while lengths[-1] < segments:
+        lengths.append(lengths[-1] * GROWTH)
+    # Later windows say most about the parameters, and the last gets a double share.
+    share = max(1, iterations // (len(lengths) + 1))
+    best = stage.guess._replace(misfit=jnp.inf * stage.guess.misfit)
+    for length in lengths:
+        guess = best._replace(restarts=jnp.arange(segments) % length == 0, misfit=stage.guess.misfit)
+        found = solve(stage, guess, share * (1 + (length == lengths[-1])), tick)
+        follows = found.misfit**2 <= 2 * best.misfit**2 + 1e-3 * stage.problem.spread**2
+        if not is_traced(follows) and not follows:
+            return solve(stage, best._replace(misfit=stage.guess.misfit), share, tick)
+        best = choose(follows, found, best)
+    return best
+
+
+def _report(stage: Stage, estimate: Estimate, errors: Vector | None) -> Fit:
+    problem = stage.problem
+    values = problem.values(estimate.scalars, estimate.maps)
+    system, observe = replace_parameters(problem.model, values)
+    uncertainty = {}
+    if errors is not None:
+        slopes = jax.jvp(problem.values, (estimate.scalars,), (errors,))[1]
+        uncertainty = {name: jnp.abs(slopes[name]) for name in problem.scalars}
+    recording = jnp.where(problem.known, problem.frames, jnp.nan)
+    free = estimate._replace(restarts=jnp.arange(len(estimate.restarts)) == 0)
+    fitted = jax.vmap(observe)(trajectory(stage, free))
+    states = trajectory(stage, estimate)
+    return Fit(
+        system=system,
+        observe=observe,
+        parameters=values,
+        uncertainty=uncertainty,
+        states=states,
+        fitted=fitted,
+        r2=r_squared(recording, fitted),
+        windows=estimate.restarts.sum(),
+        r2_windows=r_squared(recording, jax.vmap(observe)(states)),
+    )

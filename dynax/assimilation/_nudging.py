@@ -1,0 +1,129 @@
+"""The first guess. A model that is pushed towards each frame falls into step with the
+recording, hidden fields included; how well it then predicts the next frame depends smoothly on
+its parameters, even in chaos.
+
+The strength of the push is fitted with them, since too strong a push feeds in noise. `settings`
+are the scalars, then the logit of that gain.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+from optax import tree
+
+from dynax.assimilation._minimise import Quadratic, Vector, choose, quadratic
+from dynax.assimilation._problem import Frames, Model, Problem, Scalar, confine, instability
+from dynax.observe import gaussian_blur
+
+FIRST_FRAME_PUSHES = 6
+ANALOGUE_FRAMES = 6
+
+
+def _push(
+    problem: Problem, model: Model, state: PyTree, frame: Array, known: Bool[Array, "..."], gain: Scalar | float
+) -> tuple[PyTree, Float[Array, "*frame"]]:
+    """Move a state towards a frame along a smooth direction; also the error before the move."""
+    seen, derivative = jax.linearize(model.observe, state)
+    error = jnp.where(known, frame - seen, 0) / problem.spread
+    (direction,) = jax.linear_transpose(derivative, state)(error)
+    direction = problem.smooth_state(direction, problem.smoothing)
+    effect = jnp.where(known, derivative(direction), 0)
+    size = jnp.sum(effect**2)
+    length = gain * problem.spread * jnp.sum(error * effect) / jnp.where(size > 0, size, 1)
+    moved = tree.add_scale(state, length, direction)
+    return confine(model.system, moved), error
+
+
+def _follow(problem: Problem, settings: Vector, state: PyTree) -> tuple[PyTree, Frames]:
+    """The state after its push at each frame, and the error of each frame's prediction."""
+    model, gain = problem.model_at(settings[:-1]), jax.nn.sigmoid(settings[-1])
+
+    def next_frame(state: PyTree, now: tuple) -> tuple[PyTree, tuple[PyTree, Array]]:
+        index, frame, known = now
+        state, error = _push(problem, model, state, frame, known, gain)
+        return problem.advance(model, state, index, 1, "forward").final, (state, error)
+
+    indices = jnp.arange(len(problem.frames))
+    return jax.lax.scan(next_frame, state, (indices, problem.frames, problem.known))[1]
+
+
+@eqx.filter_jit
+def follow(problem: Problem, settings: Vector, state: PyTree) -> tuple[PyTree, Scalar]:
+    """The nudged state at each frame, and the mean squared error of its predictions."""
+    states, errors = _follow(problem, settings, state)
+    cost = jnp.sum(errors**2) / problem.known.sum()
+    return states, jnp.where(jnp.isfinite(cost), cost, jnp.inf)
+
+
+@eqx.filter_jit
+def prediction_errors(problem: Problem, state: PyTree, skip: Array, settings: Vector) -> Quadratic:
+    """The nudged run's errors as a function of the parameters, but for the first `skip` frames."""
+
+    def residuals(settings: Vector) -> Float[Array, " residuals"]:
+        errors = _follow(problem, settings, state)[1].reshape(len(problem.frames), -1)
+        errors = jnp.where(jnp.arange(len(errors))[:, None] >= skip, errors, 0).ravel()
+        # Both penalties scale with the error, so that they vanish for an exact model.
+        weight = jax.lax.stop_gradient(jnp.sqrt(jnp.sum(errors**2)))
+        unstable = instability(problem.model_at(settings[:-1]).system, state)
+        penalties = jnp.append(0.01 * settings, 0.3 * unstable)
+        return jnp.concatenate([errors, weight * penalties])
+
+    return quadratic(residuals, settings)
+
+
+@eqx.filter_jit
+def match_first_frame(problem: Problem, settings: Vector, state: PyTree) -> PyTree:
+    """Set what is observed of a state from the first frame that has data."""
+    model = problem.model_at(settings[:-1])
+    counts = problem.known.reshape(len(problem.known), -1).sum(axis=1)
+    first = jnp.argmax(counts > 0)
+
+    def push(_: Array, state: PyTree) -> PyTree:
+        return _push(problem, model, state, problem.frames[first], problem.known[first], 1.0)[0]
+
+    return jax.lax.fori_loop(0, FIRST_FRAME_PUSHES, push, state)
+
+
+@eqx.filter_jit
+def analogue(problem: Problem, states: PyTree) -> PyTree:
+    """A start that borrows its hidden fields from later on, when the nudged run has learnt them.
+
+    Each cell takes the moment after which it goes most as it does after the start.
+    """
+    frames = len(problem.frames)
+    length = max(1, min(ANALOGUE_FRAMES, frames // 4))
+    moments = jnp.arange(frames // 4, frames - length + 1)
+    is_grid = problem.smoothing > 0
+    if is_grid:
+        # What the nudges act on is known from the start; the rest would mislead.
+        seen = jax.grad(lambda state: problem.model.observe(state).sum())(states[0]) != 0
+        seen = seen.any(axis=tuple(range(1, seen.ndim)), keepdims=True)
+        features = jnp.where(seen, states, 0)
+    else:
+        features = problem.frames
+
+    def distance(moment: Array) -> Array:
+        later = jax.lax.dynamic_slice_in_dim(features, moment, length)
+        squares = (later - features[:length]) ** 2
+        return squares.sum((0, 1)) if is_grid else squares.sum()
+
+    distances = jax.lax.map(distance, moments)
+    if not is_grid:
+        return jax.tree.map(lambda values: values[moments[jnp.argmin(distances)]], states)
+    distances = gaussian_blur(distances, 2 * problem.smoothing, range(1, distances.ndim))
+    # Near ties are blended, or the result would be a patchwork with sharp seams.
+    closest = distances.min(axis=0)
+    weights = jax.nn.softmax(-distances / (0.2 * closest + jnp.finfo(closest.dtype).tiny ** 0.5), axis=0)
+    return jnp.sum(weights[:, None] * states[moments], axis=0)
+
+
+def improve_start(problem: Problem, settings: Vector, start: PyTree) -> tuple[PyTree, PyTree, Array]:
+    """The best of a start and its analogues, the nudged states from it, and whether it is new."""
+    states, cost = follow(problem, settings, start)
+    best, borrowed = (start, states, jnp.asarray(False)), analogue(problem, states)
+    for other in (borrowed, match_first_frame(problem, settings, borrowed)):
+        states, other_cost = follow(problem, settings, other)
+        best = choose(other_cost < cost, (other, states, jnp.asarray(True)), best)
+        cost = jnp.minimum(cost, other_cost)
+    return best

@@ -1,0 +1,108 @@
+"""A model, a recording, and which of the model's numbers are unknown."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+
+from dynax.core import Adjoint, Run, Stepper, get_parameters, replace_parameters, simulate
+from dynax.observe import gaussian_blur
+from dynax.systems import AbstractGridSystem
+
+Frames = Float[Array, "time *frame"]
+Scalar = Float[Array, ""]
+
+STABILITY_MARGIN = 0.95
+
+
+class Model(NamedTuple):
+    system: Stepper
+    observe: Callable[[PyTree], Array]
+
+
+class Problem(eqx.Module):
+    """Unknown parameters are handled as the logarithm of their ratio to the model's values, so
+    that all scales are alike. One that starts at zero is handled as it is."""
+
+    model: Model
+    frames: Frames
+    """Zero where a value is missing."""
+    known: Bool[Array, "time *frame"]
+    t0: Scalar
+    every: int = eqx.field(static=True)
+    scalars: tuple[str, ...] = eqx.field(static=True)
+    maps: tuple[str, ...] = eqx.field(static=True)
+    smoothing: float = eqx.field(static=True)
+    """The distance, in cells, over which a measurement says something; 0 off a grid."""
+
+    @property
+    def spread(self) -> Scalar:
+        return jnp.std(self.frames, where=self.known)
+
+    def values(
+        self, scalars: Float[Array, " scalars"], maps: dict[str, Array] | None = None
+    ) -> dict[str, Array]:
+        changes = dict(zip(self.scalars, scalars, strict=True)) | (maps or {})
+        return {
+            name: jnp.where(start == 0, changes[name], start * jnp.exp(changes[name] * (start != 0)))
+            for name, start in get_parameters(self.model, changes).items()
+        }
+
+    def model_at(
+        self, scalars: Float[Array, " scalars"], maps: dict[str, Array] | None = None
+    ) -> Model:
+        return replace_parameters(self.model, self.values(scalars, maps))
+
+    def advance(
+        self, model: Model, state: PyTree, frame: Any, frames: int, adjoint: Adjoint, observe: Any = None
+    ) -> Run:
+        """Run from one frame's time for a number of frames, recording the start too."""
+        return simulate(
+            model.system,
+            state,
+            frames * self.every,
+            every=self.every,
+            observe=observe,
+            t0=self.t0 + model.system.dt * self.every * frame,
+            include_start=True,
+            adjoint=adjoint,
+            throw=False,
+        )
+
+    def smooth(self, values: Array, axes: int, sigma: float = 1.0) -> Array:
+        """Spread independent unit noise over the last axes, keeping about unit variance.
+
+        A little is left as it is, so that sharp detail can still be fitted.
+        """
+        if not self.smoothing:
+            return values
+        periodic = getattr(self.model.system, "periodic", False)
+        blurred = gaussian_blur(values, sigma, range(-axes, 0), periodic=periodic)
+        return blurred * (4 * math.pi * sigma**2) ** (axes / 4) + 0.1 * values
+
+    def smooth_state(self, state: PyTree, sigma: float = 1.0) -> PyTree:
+        return self.smooth(state, state.ndim - 1, sigma) if self.smoothing else state
+
+
+def confine(system: Stepper, state: PyTree) -> PyTree:
+    """Bring a guessed state into the range where the model holds."""
+    if not isinstance(system, AbstractGridSystem):
+        return state
+    bounds = jax.lax.stop_gradient(system.bounds())
+    # Unlike `clip`, this passes the whole gradient to a value that lies on its bound.
+    fields = [
+        jnp.where(field < low, low, jnp.where(field > high, high, field))
+        for field, (low, high) in zip(state, bounds, strict=True)
+    ]
+    return jnp.stack(fields).astype(state.dtype)
+
+
+def instability(system: Stepper, state: PyTree) -> Scalar:
+    """Zero for a safely stable time step, rising to one at the limit, and NaN beyond."""
+    use = system.dt / system.largest_stable_dt(jax.lax.stop_gradient(state))
+    excess = jnp.maximum(use - STABILITY_MARGIN, 0) / (1 - STABILITY_MARGIN)
+    return jnp.where(use > 1, jnp.nan, excess)

@@ -1,0 +1,168 @@
+"""Fit a movie as it comes from a file: choose the time step, the grid and the observer."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree, Shaped
+
+from dynax._errors import InputError
+from dynax.assimilation._assimilate import Fit, assimilate
+from dynax.assimilation._excitable import guess_medium
+from dynax.assimilation._set_up import check_recording
+from dynax.core import get_parameters, precision_of, replace_parameters, require_positive
+from dynax.observe import Affine, Field, Resample
+from dynax.systems import AbstractReactionDiffusion, AbstractSystem
+
+Movie = Float[np.ndarray, "time *space"]
+
+SHARE_OF_STABLE_STEP = 0.7
+MOST_STEPS_PER_FRAME = 5000
+REFINEMENTS = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordingFit:
+    fit: Fit
+    every: int
+    """The fitted system's steps per frame."""
+    time_scale: float
+    """The model's time per unit of the recording's."""
+    fields: dict[str, Movie]
+    """Each of the system's outputs at each frame, on the recording's pixels."""
+
+
+def is_in_model_units(system: AbstractSystem, movie: Shaped[np.ndarray, "time *space"]) -> bool:
+    """Whether values could be the model's first field as they stand, noise included."""
+    if not isinstance(system, AbstractReactionDiffusion):
+        return True
+    low, high = map(float, system.bounds()[0])
+    if not math.isfinite(high - low):
+        return True
+    bottom, top = (np.nanquantile(movie.astype(np.float32), [0.01, 0.99]) - low) / (high - low)
+    return movie.dtype.kind == "f" and -0.6 < bottom < 0.3 and 0.4 < top < 1.6
+
+
+def fit_recording(
+    system: AbstractSystem,
+    movie: Movie,
+    *,
+    dt: float,
+    dx: float | None = None,
+    output: str | None = None,
+    parameters: Sequence[str] | None = None,
+    **options: Any,
+) -> RecordingFit:
+    """Fit a movie of one of a system's outputs, in the model's own units.
+
+    Args:
+        system: The model. Its time step is lowered as far as the recording needs.
+        movie: The frames, with NaN for what is missing.
+        dt: The time between frames.
+        dx: The distance between cells, if it is not the system's.
+        output: Which of the system's outputs the movie shows. By default the first.
+        parameters: The unknowns. By default the system's `free_parameters`.
+        options: Passed on to `assimilate`.
+    """
+    require_positive(dt=dt)
+    with precision_of(movie):
+        frames = check_recording(movie)
+        system.check_shape(frames.shape[1:])
+        if dx is not None:
+            system = _with_spacing(system, dx)
+        unknown = system.free_parameters if parameters is None else parameters
+        guesses = eqx.filter_jit(system.guess_parameters)(frames, dt)
+        guesses = {name: float(guesses[name]) for name in unknown if name in guesses}
+        if all(math.isfinite(value) and value for value in guesses.values()):
+            system = replace_parameters(system, guesses)
+        shape = system.resolving_shape(frames.shape[1:])
+        if shape != frames.shape[1:]:
+            spacing = get_parameters(system)["dx"] * frames.shape[1] / shape[0]
+            system = replace_parameters(system, {"dx": spacing})
+        outputs, pixels = system.outputs, Resample(frames.shape[1:], spectral=True)
+        name = output or next(iter(outputs(system.rest_state(shape))))
+        observe = (lambda state: outputs(state)[name]) >> pixels
+        longest = float(system.accurate_dt())
+        fit, every = _fit(system, frames, observe, shape, dt, longest, unknown, options)
+        return RecordingFit(fit, every, 1.0, _fields(fit, pixels))
+
+
+def fit_optical(
+    system: AbstractReactionDiffusion,
+    movie: Movie,
+    *,
+    dt: float,
+    dx: float,
+    parameters: Sequence[str] | None = None,
+    **options: Any,
+) -> RecordingFit:
+    """Fit an excitable medium to a movie from `normalise_optical`, in any units of dt and dx.
+
+    The time scale, and one gain and offset for all pixels, are fitted with the parameters.
+    """
+    require_positive(dt=dt, dx=dx)
+    if not isinstance(system, AbstractReactionDiffusion):
+        raise InputError(f"{type(system).__name__} is no excitable medium; use a cardiac model")
+    movie = np.asarray(check_recording(movie.astype(np.float32)))
+    system.check_shape(movie.shape[1:])
+    names = list(get_parameters(system, system.free_parameters if parameters is None else parameters))
+    guess = guess_medium(system, movie, dx, names)
+    pixels = Resample(movie.shape[1:])
+    observe = Field() >> pixels >> Affine(guess.gain)
+    options = {"window": round(guess.beat.interval or len(movie))} | options
+    unknown = list(dict.fromkeys([*names, "dt", "gain", "offset"]))
+    frame = float(guess.system.dt)
+    longest = frame * guess.beat.rise / 16
+    fit, every = _fit(guess.system, movie, observe, guess.grid, frame, longest, unknown, options)
+    return RecordingFit(fit, every, float(fit.system.dt) * every / dt, _fields(fit, pixels))
+
+
+def _with_spacing(system: AbstractSystem, dx: float) -> AbstractSystem:
+    require_positive(dx=dx)
+    values = {"dx": dx}
+    if isinstance(system, AbstractReactionDiffusion) and not isinstance(system.diffusion, tuple):
+        # Whatever the unit of length, a resolved front is a few cells wide.
+        values["diffusion"] = system.diffusion * (dx / system.dx) ** 2
+    return replace_parameters(system, values)
+
+
+def _fit(
+    system: Any,
+    movie: Any,
+    observe: Callable[[PyTree], Array],
+    shape: tuple[int, ...],
+    frame: float,
+    longest: float,
+    parameters: Sequence[str],
+    options: dict[str, Any],
+) -> tuple[Fit, int]:
+    """Fit with a whole number of steps per frame, and again with more if stability got in the way."""
+    rest = system.rest_state(shape, movie.dtype)
+    longest = min(longest, SHARE_OF_STABLE_STEP * float(system.largest_stable_dt(rest)))
+    every = math.ceil(frame / longest * (1 - 1e-4))
+    if every > MOST_STEPS_PER_FRAME:
+        raise InputError(
+            f"frames {frame:g} apart are {every} of the model's steps apart, too far to follow; "
+            "check dt and dx, and that time is the first axis"
+        )
+    most = every * 2**REFINEMENTS
+    while True:
+        system = replace_parameters(system, {"dt": frame / every})
+        fit = assimilate(
+            system, movie, every=every, observe=observe, parameters=parameters, shape=shape, **options
+        )
+        system, observe, frame = fit.system, fit.observe, float(fit.system.dt) * every
+        if every == most or system.dt < 0.93 * system.largest_stable_dt(fit.state):
+            return fit, every
+        every *= 2
+
+
+def _fields(fit: Fit, pixels: Resample) -> dict[str, Movie]:
+    system: Any = fit.system
+    order = list(system.outputs(fit.state))
+    movies = jax.vmap(lambda state: jax.tree.map(pixels, system.outputs(state)))(fit.states)
+    return {name: np.asarray(movies[name]) for name in order}

@@ -1,0 +1,216 @@
+"""The fit itself, by multiple shooting: free runs over windows, each from a start of its own.
+
+The recording is cut into equal segments, and a flag says which of them begin a window. Windows
+grow by clearing flags, so one compiled program serves every window length.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float, PyTree
+
+from dynax.assimilation._minimise import Tick, Vector, choose, lbfgs
+from dynax.assimilation._problem import Frames, Model, Problem, Scalar, confine, instability
+from dynax.core import Adjoint, get_parameters, is_traced
+
+Residuals = Float[Array, " residuals"]
+
+# How far the unknowns are expected to be from their guesses: a share of each field's spread,
+# and a logarithm.
+STATE_PRIOR = 0.3
+MAP_PRIOR = 0.3
+MAP_SMOOTHING = 1.5
+LEAST_GAIN = 2e-4
+LEAST_NOISE = 3e-4  # of the recording's spread; a closer fit is not worth its time
+
+
+class Estimate(NamedTuple):
+    scalars: Vector
+    maps: dict[str, Array]
+    starts: PyTree
+    """The state at the start of each segment."""
+    restarts: Bool[Array, " segments"]
+    misfit: Scalar
+    """The root mean square error."""
+
+
+class Stage(eqx.Module):
+    """A least-squares problem in scaled unknowns, which are zero at the guess."""
+
+    problem: Problem
+    guess: Estimate
+    scales: PyTree
+    """The spread of each field."""
+    basis: Float[Array, "scalars scalars"]
+    """From the leading unknowns to changes in the scalars."""
+    tether: Scalar
+    """How firmly the scalars are held at the guess, as an inverse standard deviation."""
+
+    @property
+    def segment(self) -> int:
+        return math.ceil(len(self.problem.frames) / len(self.guess.restarts))
+
+    @property
+    def noise(self) -> Scalar:
+        return jnp.maximum(self.guess.misfit, LEAST_NOISE * self.problem.spread)
+
+    def _unknowns(self) -> tuple[Vector, Callable[[Vector], Any]]:
+        return ravel_pytree((self.guess.scalars, self.guess.maps, self.guess.starts))
+
+    def origin(self) -> Vector:
+        return jnp.zeros_like(self._unknowns()[0])
+
+    def decode(self, x: Vector) -> Estimate:
+        problem, guess = self.problem, self.guess
+        scalars, maps, starts = self._unknowns()[1](x)
+        maps = {
+            name: guess.maps[name] + MAP_PRIOR * problem.smooth(change, change.ndim, MAP_SMOOTHING)
+            for name, change in maps.items()
+        }
+        starts = jax.tree.map(
+            lambda start, scale, change: start + STATE_PRIOR * scale * change,
+            *(guess.starts, self.scales, jax.vmap(problem.smooth_state)(starts)),
+        )
+        scalars = guess.scalars + jnp.sum(self.basis * scalars, axis=1)
+        return guess._replace(scalars=scalars, maps=maps, starts=starts)
+
+    def run(
+        self, estimate: Estimate, record: Callable[[Model], Any], adjoint: Adjoint
+    ) -> tuple[PyTree, PyTree, PyTree]:
+        """Each frame's record, each segment's start, and the jump that each start makes."""
+        problem = self.problem
+        model = problem.model_at(estimate.scalars, estimate.maps)
+
+        def segment(reached: PyTree, now: tuple) -> tuple[PyTree, tuple]:
+            index, start, restarts = now
+            start = choose(restarts, confine(model.system, start), reached)
+            jump = jax.tree.map(lambda new, old: (new - old) * (index > 0), start, reached)
+            frame = index * self.segment
+            run = problem.advance(model, start, frame, self.segment, adjoint, record(model))
+            return run.final, (jax.tree.map(lambda ys: ys[:-1], run.ys), start, jump)
+
+        first = jax.tree.map(lambda starts: starts[0], estimate.starts)
+        segments = jnp.arange(len(estimate.restarts)), estimate.starts, estimate.restarts
+        records, starts, jumps = jax.lax.scan(segment, first, segments)[1]
+        count = len(problem.frames)
+        return jax.tree.map(lambda r: r.reshape(-1, *r.shape[2:])[:count], records), starts, jumps
+
+    def residuals(self, x: Vector, adjoint: Adjoint) -> tuple[Residuals, Estimate]:
+        """In units of their expected size: the data's first, then the jumps and the priors."""
+        problem, estimate = self.problem, self.decode(x)
+        predicted, starts, jumps = self.run(estimate, lambda model: model.observe, adjoint)
+        errors: Frames = jnp.where(problem.known, predicted - problem.frames, 0)
+        count = problem.known.sum()
+
+        # A jump weighs as much as a frame that is off by the same share of its spread.
+        jumps = ravel_pytree(jax.tree.map(jnp.divide, jumps, self.scales))[0]
+        share = (count / len(errors)) / (jumps.size / len(estimate.restarts))
+        jumps *= jnp.sqrt(share).astype(x.dtype) * problem.spread / self.noise
+
+        system = problem.model_at(estimate.scalars, estimate.maps).system
+        unstable = instability(system, jax.tree.map(lambda starts: starts[0], starts))
+        parts = [
+            errors.ravel() / self.noise,
+            jumps,
+            x[len(estimate.scalars) :],
+            (estimate.scalars - self.guess.scalars) * self.tether,
+            (0.3 * jnp.sqrt(count) * unstable)[None].astype(x.dtype),
+        ]
+        misfit = jnp.sqrt(jnp.sum(errors**2) / count)
+        return jnp.concatenate(parts), estimate._replace(starts=starts, misfit=misfit)
+
+
+@eqx.filter_jit
+def pull(stage: Stage, x: Vector, weights: Residuals, own: Scalar) -> tuple[Scalar, Vector, Estimate]:
+    """The cost, and `Jᵀ(weights + own · residuals)`: with `own`, the cost's gradient."""
+    residuals, pull_back, estimate = jax.vjp(
+        lambda x: stage.residuals(x, "checkpointed"), x, has_aux=True
+    )
+    return jnp.sum(residuals**2) / 2, pull_back(weights + own * residuals)[0], estimate
+
+
+@eqx.filter_jit
+def push(stage: Stage, x: Vector, direction: Vector) -> tuple[Residuals, Residuals, Estimate]:
+    """The residuals, and their derivative along a direction."""
+    return jax.jvp(lambda x: stage.residuals(x, "forward"), (x,), (direction,), has_aux=True)
+
+
+@eqx.filter_jit
+def trajectory(stage: Stage, estimate: Estimate) -> PyTree:
+    """The state at every frame."""
+    return stage.run(estimate, lambda _: None, "forward")[0]
+
+
+def first_stage(problem: Problem, scalars: Vector, states: PyTree, segments: int) -> Stage:
+    """Every segment is a window, and starts from the nudged run's state."""
+    segment = math.ceil(len(problem.frames) / segments)
+    maps = jax.tree.map(jnp.zeros_like, get_parameters(problem.model, problem.maps))
+
+    def spread(values: Array) -> Array:
+        axes = (0, *range(2, values.ndim)) if problem.smoothing else 0
+        spreads = values.std(axes, keepdims=True)
+        fallback = jnp.where(spreads.max() > 0, 1e-2 * spreads.max(), 1)
+        return jnp.where(spreads > 1e-3 * fallback, spreads, fallback)
+
+    starts = jax.tree.map(lambda values: values[::segment], states)
+    guess = Estimate(scalars, maps, starts, jnp.ones(segments, bool), problem.spread)
+    basis = jnp.eye(len(scalars), dtype=scalars.dtype)
+    # A real recording's errors are correlated, and would drag a parameter that hardly matters to
+    # absurd values. So moving one by a factor e must gain a small share of the cost.
+    tether = jnp.sqrt(1 + LEAST_GAIN * problem.known.sum()).astype(scalars.dtype)
+    return Stage(problem, guess, jax.tree.map(spread, states), basis, tether)
+
+
+def assess(stage: Stage, guess: Estimate) -> tuple[Residuals, Estimate]:
+    """A guess's residuals, and the guess with its misfit and all its starts brought up to date."""
+    stage = dataclasses.replace(stage, guess=guess)
+    residuals, _, guess = push(stage, stage.origin(), stage.origin())
+    return residuals, guess
+
+
+def centre(stage: Stage, guess: Estimate) -> tuple[Stage, Scalar]:
+    """Scale the unknowns at a guess so that the cost curves alike in all; also that curvature.
+
+    One parameter moves every frame and one cell hardly any, which would stall the minimiser.
+    """
+    count = len(guess.scalars)
+    residuals, guess = assess(stage, guess)
+    stage = dataclasses.replace(stage, guess=guess, basis=jnp.eye(count, dtype=residuals.dtype))
+    origin = stage.origin()
+
+    one = jnp.ones((), origin.dtype)
+    downhill = pull(stage, origin, jnp.zeros_like(residuals), one)[1].at[:count].set(0)
+    downhill /= jnp.abs(downhill).max()
+    change = push(stage, origin, downhill / jnp.linalg.norm(downhill))[1]
+    curvature = jnp.nan_to_num(jnp.sum(change**2), nan=1.0)
+    if count:
+        columns = jnp.stack([push(stage, origin, origin.at[i].set(1))[1] for i in range(count)])
+        sizes, axes = jnp.linalg.eigh(jnp.matmul(columns, columns.T, precision="highest"))
+        sizes = jnp.maximum(sizes, jnp.finfo(origin.dtype).eps * sizes.max())
+        stage = dataclasses.replace(stage, basis=axes * jnp.sqrt(curvature / sizes))
+    return stage, curvature
+
+
+def solve(stage: Stage, guess: Estimate, iterations: int, tick: Tick) -> Estimate:
+    """The best estimate near a guess, with the guess's windows."""
+    residuals, guess = assess(stage, guess)
+    if not is_traced(guess) and not guess.misfit > LEAST_NOISE * stage.problem.spread:
+        return guess
+    stage, curvature = centre(stage, guess)
+    origin, nothing = stage.origin(), jnp.zeros_like(residuals)
+    one = jnp.ones((), origin.dtype)
+    x = lbfgs(
+        lambda x: pull(stage, x, nothing, one)[:2],
+        origin,
+        first_length=1 / curvature,
+        tolerance=0.5 * one,
+        most=iterations,
+        tick=tick,
+    )
+    return pull(stage, x, nothing, one)[2]
