@@ -1,5 +1,6 @@
 """Time dynax beside its peers. A ratio above 1 means that dynax is faster."""
 
+import argparse
 import multiprocessing
 import os
 import sys
@@ -9,7 +10,6 @@ from json import dumps
 from typing import Any
 
 import numpy as np
-import tyro
 
 from benchmarks._measure import Measurement, bandwidth, catalogue, measure
 
@@ -50,13 +50,7 @@ def compare(case: dict[str, Any], bytes_per_second: float, show: Callable[[str],
     return summary | {"bandwidth_limit": limit, "contenders": rows}
 
 
-def main(name: str = "", /, json: bool = False) -> None:
-    """Time dynax beside its peers, at sizes that suit this machine.
-
-    Args:
-        name: Run the benchmarks whose names start with this. By default all.
-        json: Print one JSON object, and the table on standard error.
-    """
+def main(name: str, json: bool) -> None:
     # PyTorch peers share the GPU with the JAX that prepares their inputs.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     device, cases = in_new_process(catalogue)
@@ -76,4 +70,7 @@ def main(name: str = "", /, json: bool = False) -> None:
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("name", nargs="?", default="", help="run the benchmarks that start so")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    main(**vars(parser.parse_args()))

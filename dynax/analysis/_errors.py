@@ -1,9 +1,11 @@
 """How far an estimate is from the truth. Values that are NaN in the truth are left out."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 
+@jax.jit
 def r_squared(
     truth: Float[ArrayLike, "*shape"], estimate: Float[ArrayLike, "*shape"]
 ) -> Float[Array, ""]:

@@ -15,7 +15,10 @@ Movie = Float[np.ndarray, "time *space"]
 
 
 def normalise_optical(
-    recording: Shaped[np.ndarray, "time *space"], *, invert: bool = False, frames: slice = slice(None)
+    recording: Shaped[np.ndarray, "time *space"],
+    *,
+    invert: bool = False,
+    frames: slice = slice(None),
 ) -> Movie:
     """Remove each pixel's drifting baseline, and scale its action potentials to a height of 1.
 
@@ -43,7 +46,9 @@ def normalise_optical(
     return (movie - low) / np.where(has_signal, high - low, np.nan)
 
 
-def smooth_known(values: Float[np.ndarray, "*shape"], sigma: float | tuple[float, ...]) -> np.ndarray:
+def smooth_known(
+    values: Float[np.ndarray, "*shape"], sigma: float | tuple[float, ...]
+) -> np.ndarray:
     """Gaussian smoothing that skips NaN, and fills wide gaps from the nearest known value."""
     known = ~np.isnan(values)
     if known.all():

@@ -5,6 +5,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 Movie = Float[ArrayLike, "time *space"]
 Map = Float[Array, "*space"]
+Level = Float[ArrayLike, "..."]
 
 
 def _first_rise(signal: Float[Array, "time *space"], allowed: Bool[ArrayLike, "..."] = True) -> Map:
@@ -17,33 +18,35 @@ def _first_rise(signal: Float[Array, "time *space"], allowed: Bool[ArrayLike, ".
     return jnp.where(found, frame + before / jnp.where(found, before - after, 1), jnp.nan)
 
 
-def _frames_from(movie: Array, first: Array) -> Bool[Array, "time *space"]:
-    return jnp.arange(len(movie) - 1).reshape(-1, *[1] * (movie.ndim - 1)) >= first
+def _as_floats(movie: Movie) -> Float[Array, "time *space"]:
+    movie = jnp.asarray(movie)
+    return movie.astype(jnp.result_type(movie.dtype, jnp.float32))
 
 
 def activation_time(
-    movie: Movie, dt: float = 1.0, level: Float[ArrayLike, "..."] | None = None
+    movie: Movie, dt: float = 1.0, level: Level | None = None, *, count_start: bool = False
 ) -> Map:
-    """When each cell first rises through a level; by default, half its own range."""
-    movie = jnp.asarray(movie)
+    """When each cell first rises through a level; by default, half its own range.
+
+    With `count_start`, a cell that is above the level in the first frame has the time 0.
+    """
+    movie = _as_floats(movie)
     if level is None:
         level = (jnp.nanmin(movie, axis=0) + jnp.nanmax(movie, axis=0)) / 2
-    return dt * _first_rise(movie - level)
+    return dt * jnp.where(count_start & (movie[0] > level), 0, _first_rise(movie - level))
 
 
 def action_potential_duration(
-    movie: Movie,
-    dt: float = 1.0,
-    repolarisation: float = 0.9,
-    rest: Float[ArrayLike, "..."] | None = None,
+    movie: Movie, dt: float = 1.0, repolarisation: float = 0.9, rest: Level | None = None
 ) -> Map:
-    """The time from each cell's activation until it has fallen this far from peak to rest.
+    """The time from a cell's activation until it has fallen this share of the way back to rest.
 
-    Rest is the cell's lowest value by default. A cell that starts excited counts from the start.
+    Rest is the cell's lowest value by default.
     """
-    movie = jnp.asarray(movie)
+    movie = _as_floats(movie)
     rest = jnp.nanmin(movie, axis=0) if rest is None else rest
     peak = jnp.nanmax(movie, axis=0)
-    start = jnp.nan_to_num(activation_time(movie, level=(peak + rest) / 2))
+    start = activation_time(movie, level=(peak + rest) / 2)
+    frames = jnp.arange(len(movie) - 1).reshape(-1, *[1] * (movie.ndim - 1))
     level = peak - repolarisation * (peak - rest)
-    return dt * (_first_rise(level - movie, _frames_from(movie, jnp.floor(start))) - start)
+    return dt * (_first_rise(level - movie, frames >= jnp.floor(start)) - start)

@@ -2,21 +2,23 @@
 
 import functools
 import math
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from tqdm import tqdm
 
 from dynax.analysis import r_squared
 from dynax.assimilation._minimise import Tick, Vector, choose, levenberg_marquardt
 from dynax.assimilation._nudging import follow, improve_start, match_first_frame, prediction_errors
-from dynax.assimilation._problem import Frames, Problem
+from dynax.assimilation._problem import Frames, Problem, Scalar
 from dynax.assimilation._set_up import set_up
-from dynax.assimilation._shooting import Estimate, Stage, first_stage, solve, trajectory
+from dynax.assimilation._shooting import Estimate, Stage, first_stage, solve
 from dynax.assimilation._uncertainty import standard_errors
 from dynax.core import (
     Stepper,
@@ -106,7 +108,9 @@ def assimilate(
         segments = math.ceil(len(problem.frames) / math.ceil(len(problem.frames) / segments))
         directions = max(40, 4 * len(problem.scalars)) * (uncertainty and bool(problem.scalars))
         total = 2 * FIRST_GUESS_STEPS + iterations + directions
-        with tqdm(total=total, desc="fitting", disable=not progress, leave=False, mininterval=1) as bar:
+        with tqdm(
+            total=total, desc="fitting", disable=not progress, leave=False, mininterval=1
+        ) as bar:
             problem, scalars, states = _first_guess(problem, start, state is None, bar.update)
             stage = first_stage(problem, scalars, states, segments)
             estimate = _grow_windows(stage, iterations, bar.update)
@@ -146,8 +150,8 @@ def _with_guessed_parameters(problem: Problem, settings: Vector, start: PyTree) 
     system = problem.model.system
     if not isinstance(system, AbstractSystem):
         return problem
-    shape = next(iter(system.outputs(start).values())).shape
-    if problem.frames[0].size != math.prod(shape):
+    shape = jax.tree.leaves(jax.eval_shape(lambda state: system.outputs(state), start))[0].shape
+    if math.prod(problem.frames.shape[1:]) != math.prod(shape):
         return problem
     frames = jnp.where(problem.known, problem.frames, jnp.nan).reshape(-1, *shape)
     guesses = eqx.filter_jit(system.guess_parameters)(frames, system.dt * problem.every)
@@ -158,29 +162,37 @@ def _with_guessed_parameters(problem: Problem, settings: Vector, start: PyTree) 
     def setting_out_from(values: dict[str, Any]) -> Problem:
         return eqx.tree_at(lambda p: p.model, problem, replace_parameters(problem.model, values))
 
-    is_better = follow(setting_out_from(guesses), settings, start)[1] < follow(problem, settings, start)[1]
+    is_better = (
+        follow(setting_out_from(guesses), settings, start)[1] < follow(problem, settings, start)[1]
+    )
     return setting_out_from(choose(is_better, guesses, get_parameters(problem.model, guesses)))
 
 
 def _grow_windows(stage: Stage, iterations: int, tick: Tick) -> Estimate:
     """Lengthen the windows for as long as the model can follow the recording through them."""
-    segments = len(stage.guess.restarts)
+    segments = np.arange(len(stage.guess.restarts))
     lengths = [1]
-    while lengths[-1] < segments:
+    while lengths[-1] < len(segments):
         lengths.append(lengths[-1] * GROWTH)
     # Later windows say most about the parameters, and the last gets a double share.
     share = max(1, iterations // (len(lengths) + 1))
-    best = stage.guess._replace(misfit=jnp.inf * stage.guess.misfit)
-    for length in lengths:
-        guess = best._replace(restarts=jnp.arange(segments) % length == 0, misfit=stage.guess.misfit)
+    best = solve(stage, stage.guess, share * (1 + (len(lengths) == 1)), tick)
+    for length in lengths[1:]:
+        guess = best._replace(restarts=jnp.asarray(segments % length == 0))
         found = solve(stage, guess, share * (1 + (length == lengths[-1])), tick)
-        follows = found.misfit**2 <= 2 * best.misfit**2 + 1e-3 * stage.problem.spread**2
+        follows = _still_follows(found.misfit, best.misfit, stage.problem.spread)
         if not is_traced(follows) and not follows:
-            return solve(stage, best._replace(misfit=stage.guess.misfit), share, tick)
+            return solve(stage, best, share, tick)
         best = choose(follows, found, best)
     return best
 
 
+@jax.jit
+def _still_follows(misfit: Scalar, before: Scalar, spread: Scalar) -> Array:
+    return misfit**2 <= 1.5 * before**2 + 1e-3 * spread**2
+
+
+@eqx.filter_jit
 def _report(stage: Stage, estimate: Estimate, errors: Vector | None) -> Fit:
     problem = stage.problem
     values = problem.values(estimate.scalars, estimate.maps)
@@ -189,18 +201,22 @@ def _report(stage: Stage, estimate: Estimate, errors: Vector | None) -> Fit:
     if errors is not None:
         slopes = jax.jvp(problem.values, (estimate.scalars,), (errors,))[1]
         uncertainty = {name: jnp.abs(slopes[name]) for name in problem.scalars}
+
+    def states_with(restarts: Array) -> PyTree:
+        return stage.run(estimate._replace(restarts=restarts), lambda _: None, "forward")[0]
+
+    once = jnp.arange(len(estimate.restarts)) == 0
+    both = jax.lax.map(states_with, jnp.stack([once, estimate.restarts]))
+    fitted, tracked = jax.vmap(jax.vmap(observe))(both)
     recording = jnp.where(problem.known, problem.frames, jnp.nan)
-    free = estimate._replace(restarts=jnp.arange(len(estimate.restarts)) == 0)
-    fitted = jax.vmap(observe)(trajectory(stage, free))
-    states = trajectory(stage, estimate)
     return Fit(
         system=system,
         observe=observe,
-        parameters=values,
-        uncertainty=uncertainty,
-        states=states,
+        parameters=OrderedDict(values),
+        uncertainty=OrderedDict(uncertainty),
+        states=jax.tree.map(lambda states: states[1], both),
         fitted=fitted,
         r2=r_squared(recording, fitted),
         windows=estimate.restarts.sum(),
-        r2_windows=r_squared(recording, jax.vmap(observe)(states)),
+        r2_windows=r_squared(recording, tracked),
     )

@@ -65,13 +65,17 @@ def measure_beat(movie: Float[np.ndarray, "time *space"]) -> Beat:
     inside = (times >= 0) & (times <= len(movie) - 1)
     traces = smooth_known(movie, (0.3,) + (0,) * (movie.ndim - 1))[:, fires]
     frames = np.arange(len(movie))
-    aligned = np.transpose([np.interp(t, frames, x) for t, x in zip(times.T, traces.T, strict=True)])
+    aligned = np.transpose(
+        [np.interp(t, frames, x) for t, x in zip(times.T, traces.T, strict=True)]
+    )
     shape = (aligned * inside).sum(axis=1) / np.maximum(inside.sum(axis=1), 1)
     changes = np.diff(shape)[(inside.mean(axis=1) > 0.25)[:-1]]
     if length < 4:
         raise InputError("these frames end as the wave begins; include a whole action potential")
     if -changes.min() > changes.max():
-        raise InputError("the signal falls faster than it rises, so it looks upside down; change --invert")
+        raise InputError(
+            "the signal falls faster than it rises, so it looks upside down; change --invert"
+        )
 
     slopes = np.reshape(np.gradient(smooth_known(onset, 1.5)), (onset.ndim, *onset.shape))
     slowness = np.median(np.linalg.norm(slopes, axis=0)[fires])
@@ -88,7 +92,9 @@ def guess_medium(
     every = math.ceil(STEPS_PER_UPSTROKE / beat.rise)
     names = (*(name for name in names if name not in ("diffusion", "dt")), "dt")
     single = np.float32
-    fits = _fit_cells(cast_floats(system, np.dtype(single)), beat.shape.astype(single), every, names)
+    fits = _fit_cells(
+        cast_floats(system, np.dtype(single)), beat.shape.astype(single), every, names
+    )
     values, gain, cost, speed = jax.tree.map(np.asarray, fits)
     cost = np.where(speed > 0, cost, np.inf)
     best = np.argmin(cost)
@@ -99,7 +105,9 @@ def guess_medium(
     values = {name: float(value[best]) for name, value in values.items()}
 
     pixels = movie.shape[1:]
-    cell = np.clip(beat.speed * beat.rise / CELLS_PER_FRONT, 0.5, max(1, max(pixels) / FEWEST_CELLS))
+    cell = np.clip(
+        beat.speed * beat.rise / CELLS_PER_FRONT, 0.5, max(1, max(pixels) / FEWEST_CELLS)
+    )
     # Cells stay square, so the grid must have about the picture's proportions.
     grid = tuple(max(1, round(size / cell)) for size in pixels)
     frame = values["dt"] * every

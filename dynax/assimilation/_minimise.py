@@ -20,10 +20,16 @@ Scalar = Float[Array, ""]
 Tick = Callable[[], Any]
 
 MEMORY = 20
+SIGNIFICANT = 0.5  # in half a chi-square, the gain of moving by one standard error
+PATIENCE = 10
 
 
 def iterate(
-    step: Callable[[Carry], Carry], start: Carry, done: Callable[[Carry], Any], most: int, tick: Tick
+    step: Callable[[Carry], Carry],
+    start: Carry,
+    done: Callable[[Carry], Any],
+    most: int,
+    tick: Tick,
 ) -> Carry:
     if is_traced(start):
         return jax.lax.while_loop(
@@ -37,6 +43,7 @@ def iterate(
     return start
 
 
+@jax.jit
 def choose(condition: Bool[Array, ""], yes: Carry, no: Carry) -> Carry:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
@@ -110,7 +117,9 @@ class _Search(NamedTuple):
     mark: Scalar
 
 
-def _turn(x: Vector, cost: Scalar, gradient: Vector, memory: Any, idle: Scalar, mark: Scalar) -> _Search:
+def _turn(
+    x: Vector, cost: Scalar, gradient: Vector, memory: Any, idle: Scalar, mark: Scalar
+) -> _Search:
     direction, memory = optax.scale_by_lbfgs(MEMORY).update(gradient, memory, x)
     one = jnp.ones_like(cost)
     return _Search(x, cost, gradient, -direction, memory, one, 0 * one, jnp.inf * one, idle, mark)  # pyright: ignore
@@ -123,20 +132,37 @@ def _begin(x: Vector, cost: Scalar, gradient: Vector, length: Scalar) -> _Search
 
 
 @jax.jit
-def _next(search: _Search, cost: Scalar, gradient: Vector, tolerance: Scalar) -> _Search:
+def _next(search: _Search, cost: Scalar, gradient: Vector) -> _Search:
     """Bisect for the weak Wolfe conditions, which tolerate the kinks that bounds put in a cost."""
-    slope, new_slope = jnp.sum(search.gradient * search.direction), jnp.sum(gradient * search.direction)
+    slope, new_slope = (
+        jnp.sum(search.gradient * search.direction),
+        jnp.sum(gradient * search.direction),
+    )
     descends = (cost <= search.cost + 1e-4 * search.length * slope) & jnp.isfinite(new_slope)
     too_short = jnp.where(descends, search.length, search.too_short)
     too_long = jnp.where(descends, search.too_long, search.length)
     length = jnp.where(jnp.isinf(too_long), 3 * too_short, 0.7 * too_short + 0.3 * too_long)
-    gained = descends & (cost < search.mark - tolerance)
+    gained = descends & (cost < search.mark - SIGNIFICANT)
     idle, mark = jnp.where(gained, 0, search.idle + 1), jnp.where(gained, cost, search.mark)
     return choose(
         descends & (new_slope >= 0.9 * slope),
-        _turn(search.x + search.length * search.direction, cost, gradient, search.memory, idle, mark),
-        search._replace(length=length, too_short=too_short, too_long=too_long, idle=idle, mark=mark),
+        _turn(
+            search.x + search.length * search.direction, cost, gradient, search.memory, idle, mark
+        ),
+        search._replace(
+            length=length, too_short=too_short, too_long=too_long, idle=idle, mark=mark
+        ),
     )
+
+
+@jax.jit
+def _is_finished(search: _Search, enough: Scalar) -> Bool[Array, ""]:
+    return (search.idle >= PATIENCE) | ~(search.cost > enough)
+
+
+@jax.jit
+def _along(search: _Search, length: Scalar) -> Vector:
+    return jnp.where(length > 0, search.x + length * search.direction, search.x)
 
 
 def lbfgs(
@@ -144,15 +170,15 @@ def lbfgs(
     x: Vector,
     *,
     first_length: Scalar,
-    tolerance: Scalar,
+    enough: Scalar,
     most: int,
     tick: Tick,
 ) -> Vector:
-    """The minimum for many unknowns. It stops when 10 evaluations gain less than `tolerance`."""
+    """The minimum of half a chi-square for many unknowns, or a point whose cost is `enough`."""
 
     def step(search: _Search) -> _Search:
-        return _next(search, *evaluate(search.x + search.length * search.direction), tolerance)
+        return _next(search, *evaluate(_along(search, search.length)))
 
     start = _begin(x, *evaluate(x), first_length)
-    end = iterate(step, start, lambda s: (s.idle >= 10) | ~jnp.isfinite(s.cost), most, tick)
-    return jnp.where(end.too_short > 0, end.x + end.too_short * end.direction, end.x)
+    end = iterate(step, start, lambda s: _is_finished(s, enough), most, tick)
+    return _along(end, end.too_short)

@@ -21,7 +21,12 @@ ANALOGUE_FRAMES = 6
 
 
 def _push(
-    problem: Problem, model: Model, state: PyTree, frame: Array, known: Bool[Array, "..."], gain: Scalar | float
+    problem: Problem,
+    model: Model,
+    state: PyTree,
+    frame: Array,
+    known: Bool[Array, "..."],
+    gain: Scalar | float,
 ) -> tuple[PyTree, Float[Array, "*frame"]]:
     """Move a state towards a frame along a smooth direction; also the error before the move."""
     seen, derivative = jax.linearize(model.observe, state)
@@ -52,7 +57,7 @@ def _follow(problem: Problem, settings: Vector, state: PyTree) -> tuple[PyTree, 
 def follow(problem: Problem, settings: Vector, state: PyTree) -> tuple[PyTree, Scalar]:
     """The nudged state at each frame, and the mean squared error of its predictions."""
     states, errors = _follow(problem, settings, state)
-    cost = jnp.sum(errors**2) / problem.known.sum()
+    cost = jnp.sum(errors**2) / problem.count
     return states, jnp.where(jnp.isfinite(cost), cost, jnp.inf)
 
 
@@ -114,11 +119,15 @@ def analogue(problem: Problem, states: PyTree) -> PyTree:
     distances = gaussian_blur(distances, 2 * problem.smoothing, range(1, distances.ndim))
     # Near ties are blended, or the result would be a patchwork with sharp seams.
     closest = distances.min(axis=0)
-    weights = jax.nn.softmax(-distances / (0.2 * closest + jnp.finfo(closest.dtype).tiny ** 0.5), axis=0)
+    weights = jax.nn.softmax(
+        -distances / (0.2 * closest + jnp.finfo(closest.dtype).tiny ** 0.5), axis=0
+    )
     return jnp.sum(weights[:, None] * states[moments], axis=0)
 
 
-def improve_start(problem: Problem, settings: Vector, start: PyTree) -> tuple[PyTree, PyTree, Array]:
+def improve_start(
+    problem: Problem, settings: Vector, start: PyTree
+) -> tuple[PyTree, PyTree, Array]:
     """The best of a start and its analogues, the nudged states from it, and whether it is new."""
     states, cost = follow(problem, settings, start)
     best, borrowed = (start, states, jnp.asarray(False)), analogue(problem, states)

@@ -32,6 +32,9 @@ class Problem(eqx.Module):
     frames: Frames
     """Zero where a value is missing."""
     known: Bool[Array, "time *frame"]
+    count: Scalar
+    spread: Scalar
+    """The number and the standard deviation of the known values."""
     t0: Scalar
     every: int = eqx.field(static=True)
     scalars: tuple[str, ...] = eqx.field(static=True)
@@ -39,16 +42,14 @@ class Problem(eqx.Module):
     smoothing: float = eqx.field(static=True)
     """The distance, in cells, over which a measurement says something; 0 off a grid."""
 
-    @property
-    def spread(self) -> Scalar:
-        return jnp.std(self.frames, where=self.known)
-
     def values(
         self, scalars: Float[Array, " scalars"], maps: dict[str, Array] | None = None
     ) -> dict[str, Array]:
         changes = dict(zip(self.scalars, scalars, strict=True)) | (maps or {})
         return {
-            name: jnp.where(start == 0, changes[name], start * jnp.exp(changes[name] * (start != 0)))
+            name: jnp.where(
+                start == 0, changes[name], start * jnp.exp(changes[name] * (start != 0))
+            )
             for name, start in get_parameters(self.model, changes).items()
         }
 
@@ -58,7 +59,13 @@ class Problem(eqx.Module):
         return replace_parameters(self.model, self.values(scalars, maps))
 
     def advance(
-        self, model: Model, state: PyTree, frame: Any, frames: int, adjoint: Adjoint, observe: Any = None
+        self,
+        model: Model,
+        state: PyTree,
+        frame: Any,
+        frames: int,
+        adjoint: Adjoint,
+        observe: Any = None,
     ) -> Run:
         """Run from one frame's time for a number of frames, recording the start too."""
         return simulate(

@@ -36,15 +36,17 @@ class RecordingFit:
     """Each of the system's outputs at each frame, on the recording's pixels."""
 
 
-def is_in_model_units(system: AbstractSystem, movie: Shaped[np.ndarray, "time *space"]) -> bool:
-    """Whether values could be the model's first field as they stand, noise included."""
-    if not isinstance(system, AbstractReactionDiffusion):
-        return True
+def is_in_model_units(
+    system: AbstractReactionDiffusion, movie: Shaped[np.ndarray, "time *space"], dt: float
+) -> bool:
+    """Whether values and times could be the model's own as they stand, noise included."""
     low, high = map(float, system.bounds()[0])
     if not math.isfinite(high - low):
         return True
     bottom, top = (np.nanquantile(movie.astype(np.float32), [0.01, 0.99]) - low) / (high - low)
-    return movie.dtype.kind == "f" and -0.6 < bottom < 0.3 and 0.4 < top < 1.6
+    # Frames closer than a tenth of a step are in seconds, for a model that counts otherwise.
+    is_timed = bool(dt > 0.1 * system.dt)
+    return movie.dtype.kind == "f" and is_timed and bool(-0.6 < bottom < 0.3 and 0.2 < top < 1.6)
 
 
 def fit_recording(
@@ -92,7 +94,7 @@ def fit_recording(
 
 
 def fit_optical(
-    system: AbstractReactionDiffusion,
+    system: AbstractSystem,
     movie: Movie,
     *,
     dt: float,
@@ -109,7 +111,9 @@ def fit_optical(
         raise InputError(f"{type(system).__name__} is no excitable medium; use a cardiac model")
     movie = np.asarray(check_recording(movie.astype(np.float32)))
     system.check_shape(movie.shape[1:])
-    names = list(get_parameters(system, system.free_parameters if parameters is None else parameters))
+    names = list(
+        get_parameters(system, system.free_parameters if parameters is None else parameters)
+    )
     guess = guess_medium(system, movie, dx, names)
     pixels = Resample(movie.shape[1:])
     observe = Field() >> pixels >> Affine(guess.gain)
@@ -142,7 +146,7 @@ def _fit(
 ) -> tuple[Fit, int]:
     """Fit with a whole number of steps per frame, and again with more if stability got in the way."""
     rest = system.rest_state(shape, movie.dtype)
-    longest = min(longest, SHARE_OF_STABLE_STEP * float(system.largest_stable_dt(rest)))
+    longest = min(longest, SHARE_OF_STABLE_STEP * float(_limit(system, rest)))
     every = math.ceil(frame / longest * (1 - 1e-4))
     if every > MOST_STEPS_PER_FRAME:
         raise InputError(
@@ -153,16 +157,26 @@ def _fit(
     while True:
         system = replace_parameters(system, {"dt": frame / every})
         fit = assimilate(
-            system, movie, every=every, observe=observe, parameters=parameters, shape=shape, **options
+            system,
+            movie,
+            every=every,
+            observe=observe,
+            parameters=parameters,
+            shape=shape,
+            **options,
         )
         system, observe, frame = fit.system, fit.observe, float(fit.system.dt) * every
-        if every == most or system.dt < 0.93 * system.largest_stable_dt(fit.state):
+        if every == most or system.dt < 0.93 * _limit(system, rest):
             return fit, every
         every *= 2
 
 
+@eqx.filter_jit
+def _limit(system: AbstractSystem, state: PyTree) -> Array:
+    return system.largest_stable_dt(state)
+
+
 def _fields(fit: Fit, pixels: Resample) -> dict[str, Movie]:
     system: Any = fit.system
-    order = list(system.outputs(fit.state))
-    movies = jax.vmap(lambda state: jax.tree.map(pixels, system.outputs(state)))(fit.states)
-    return {name: np.asarray(movies[name]) for name in order}
+    movies = jax.jit(jax.vmap(lambda s: jax.tree.map(pixels, system.outputs(s))))(fit.states)
+    return {name: np.asarray(movies[name]) for name in system.output_names()}

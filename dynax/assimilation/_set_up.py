@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from dynax._errors import InputError
@@ -35,7 +36,7 @@ def set_up(
     t0: float,
 ) -> tuple[Problem, PyTree]:
     """The problem, and a state to set out from."""
-    frames = check_recording(recording)
+    frames = jnp.asarray(check_recording(recording))
     model = cast_floats(Model(system, observe or Chain(())), frames.dtype)
     if state is None:
         state = _blank_state(model, frames, shape)
@@ -59,12 +60,11 @@ def set_up(
 
     smoothing = 0.0
     if isinstance(system, AbstractGridSystem) and system.is_smooth:
-        cells_per_value = state[0].size / frames[0].size
+        cells_per_value = math.prod(state.shape[1:]) / math.prod(frames.shape[1:])
         smoothing = max(1.0, 0.5 * cells_per_value ** (1 / (state.ndim - 1)))
     return Problem(
         model,
-        jnp.nan_to_num(frames),
-        ~jnp.isnan(frames),
+        *_split_missing(frames),
         jnp.asarray(t0, frames.dtype),
         every=require_count("every", every),
         scalars=tuple(name for name, value in unknowns.items() if not value.ndim),
@@ -73,20 +73,27 @@ def set_up(
     ), state
 
 
-def check_recording(recording: Any) -> Frames:
-    frames = jnp.asarray(recording)
-    frames = frames.astype(jnp.float64 if frames.dtype == jnp.float64 else jnp.float32)
+@jax.jit
+def _split_missing(frames: Frames) -> tuple[Frames, Array, Array, Array]:
+    known = ~jnp.isnan(frames)
+    return jnp.nan_to_num(frames), known, known.sum().astype(frames.dtype), jnp.nanstd(frames)
+
+
+def check_recording(recording: Any) -> Any:
+    """The frames as floats: in NumPy, unless they are traced."""
+    frames = recording if is_traced(recording) else np.asarray(recording)
+    frames = frames.astype(np.float64 if frames.dtype == np.float64 else np.float32)
     if frames.ndim == 0 or len(frames) < FEWEST_FRAMES:
         raise InputError(
             f"a fit needs at least {FEWEST_FRAMES} frames, time first, not shape {frames.shape}"
         )
     if is_traced(frames):
         return frames
-    if jnp.isinf(frames).any():
+    if np.isinf(frames).any():
         raise InputError("the recording holds infinite values; mark what is missing with NaN")
-    if jnp.isnan(frames).all():
+    if np.isnan(frames).all():
         raise InputError("the recording holds only NaN, so there is nothing to fit")
-    if not (jnp.nanmax(frames, axis=0) > jnp.nanmin(frames, axis=0)).any():
+    if not (np.fmax.reduce(frames) > np.fmin.reduce(frames)).any():
         raise InputError("the recording does not change in time, so there is nothing to fit")
     return frames
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, PyTree
 
@@ -27,7 +28,7 @@ STATE_PRIOR = 0.3
 MAP_PRIOR = 0.3
 MAP_SMOOTHING = 1.5
 LEAST_GAIN = 2e-4
-LEAST_NOISE = 3e-4  # of the recording's spread; a closer fit is not worth its time
+LEAST_NOISE = 1e-3  # of the recording's spread; a closer fit is not worth its time
 
 
 class Estimate(NamedTuple):
@@ -63,6 +64,7 @@ class Stage(eqx.Module):
     def _unknowns(self) -> tuple[Vector, Callable[[Vector], Any]]:
         return ravel_pytree((self.guess.scalars, self.guess.maps, self.guess.starts))
 
+    @eqx.filter_jit
     def origin(self) -> Vector:
         return jnp.zeros_like(self._unknowns()[0])
 
@@ -106,12 +108,11 @@ class Stage(eqx.Module):
         problem, estimate = self.problem, self.decode(x)
         predicted, starts, jumps = self.run(estimate, lambda model: model.observe, adjoint)
         errors: Frames = jnp.where(problem.known, predicted - problem.frames, 0)
-        count = problem.known.sum()
 
         # A jump weighs as much as a frame that is off by the same share of its spread.
         jumps = ravel_pytree(jax.tree.map(jnp.divide, jumps, self.scales))[0]
-        share = (count / len(errors)) / (jumps.size / len(estimate.restarts))
-        jumps *= jnp.sqrt(share).astype(x.dtype) * problem.spread / self.noise
+        share = (problem.count / len(errors)) / (jumps.size / len(estimate.restarts))
+        jumps *= jnp.sqrt(share) * problem.spread / self.noise
 
         system = problem.model_at(estimate.scalars, estimate.maps).system
         unstable = instability(system, jax.tree.map(lambda starts: starts[0], starts))
@@ -120,19 +121,19 @@ class Stage(eqx.Module):
             jumps,
             x[len(estimate.scalars) :],
             (estimate.scalars - self.guess.scalars) * self.tether,
-            (0.3 * jnp.sqrt(count) * unstable)[None].astype(x.dtype),
+            (0.3 * jnp.sqrt(problem.count) * unstable)[None].astype(x.dtype),
         ]
-        misfit = jnp.sqrt(jnp.sum(errors**2) / count)
+        misfit = jnp.sqrt(jnp.sum(errors**2) / problem.count)
         return jnp.concatenate(parts), estimate._replace(starts=starts, misfit=misfit)
 
 
 @eqx.filter_jit
-def pull(stage: Stage, x: Vector, weights: Residuals, own: Scalar) -> tuple[Scalar, Vector, Estimate]:
-    """The cost, and `Jᵀ(weights + own · residuals)`: with `own`, the cost's gradient."""
+def pull(stage: Stage, x: Vector, weights: Residuals, own: Any) -> tuple[Scalar, Vector, Estimate]:
+    """The cost, and `Jᵀ · weights`; or with `own`, which uses the residuals, its gradient."""
     residuals, pull_back, estimate = jax.vjp(
         lambda x: stage.residuals(x, "checkpointed"), x, has_aux=True
     )
-    return jnp.sum(residuals**2) / 2, pull_back(weights + own * residuals)[0], estimate
+    return jnp.sum(residuals**2) / 2, pull_back(jnp.where(own, residuals, weights))[0], estimate
 
 
 @eqx.filter_jit
@@ -142,29 +143,32 @@ def push(stage: Stage, x: Vector, direction: Vector) -> tuple[Residuals, Residua
 
 
 @eqx.filter_jit
-def trajectory(stage: Stage, estimate: Estimate) -> PyTree:
-    """The state at every frame."""
-    return stage.run(estimate, lambda _: None, "forward")[0]
-
-
-def first_stage(problem: Problem, scalars: Vector, states: PyTree, segments: int) -> Stage:
-    """Every segment is a window, and starts from the nudged run's state."""
-    segment = math.ceil(len(problem.frames) / segments)
-    maps = jax.tree.map(jnp.zeros_like, get_parameters(problem.model, problem.maps))
-
+def _from_nudged_run(problem: Problem, scalars: Vector, states: PyTree, segments: int) -> Stage:
     def spread(values: Array) -> Array:
         axes = (0, *range(2, values.ndim)) if problem.smoothing else 0
         spreads = values.std(axes, keepdims=True)
         fallback = jnp.where(spreads.max() > 0, 1e-2 * spreads.max(), 1)
         return jnp.where(spreads > 1e-3 * fallback, spreads, fallback)
 
-    starts = jax.tree.map(lambda values: values[::segment], states)
+    starts = jax.tree.map(lambda values: values[:: math.ceil(len(values) / segments)], states)
+    maps = jax.tree.map(jnp.zeros_like, get_parameters(problem.model, problem.maps))
     guess = Estimate(scalars, maps, starts, jnp.ones(segments, bool), problem.spread)
     basis = jnp.eye(len(scalars), dtype=scalars.dtype)
     # A real recording's errors are correlated, and would drag a parameter that hardly matters to
     # absurd values. So moving one by a factor e must gain a small share of the cost.
-    tether = jnp.sqrt(1 + LEAST_GAIN * problem.known.sum()).astype(scalars.dtype)
+    tether = jnp.sqrt(1 + LEAST_GAIN * problem.count)
     return Stage(problem, guess, jax.tree.map(spread, states), basis, tether)
+
+
+def first_stage(problem: Problem, scalars: Vector, states: PyTree, segments: int) -> Stage:
+    """Every segment is a window, and starts from the nudged run's state."""
+    stage = _from_nudged_run(problem, scalars, states, segments)
+    # Where the model is only a likeness of the data, what predicts the next frame best may do
+    # worse over a window than the parameters that we were given.
+    nudged = assess(stage, stage.guess)[1]
+    given = assess(stage, stage.guess._replace(scalars=0 * scalars))[1]
+    is_worse = (given.misfit < nudged.misfit) | jnp.isnan(nudged.misfit)
+    return dataclasses.replace(stage, guess=choose(is_worse, given, nudged))
 
 
 def assess(stage: Stage, guess: Estimate) -> tuple[Residuals, Estimate]:
@@ -174,43 +178,57 @@ def assess(stage: Stage, guess: Estimate) -> tuple[Residuals, Estimate]:
     return residuals, guess
 
 
+def is_exact(stage: Stage, estimate: Estimate) -> bool:
+    """Whether an estimate is known to be as close to the data as we try to get."""
+    least = LEAST_NOISE * stage.problem.spread
+    return not is_traced(estimate) and bool(estimate.misfit <= least)
+
+
+@jax.jit(static_argnums=1)
+def _probes(gradient: Vector, count: int) -> list[Vector]:
+    """The steepest direction among the states, then the axis of each scalar."""
+    downhill = gradient.at[:count].set(0)
+    downhill /= jnp.abs(downhill).max()
+    return [
+        downhill / jnp.linalg.norm(downhill),
+        *jnp.eye(count, len(gradient), dtype=gradient.dtype),
+    ]
+
+
+@jax.jit
+def _whiten(responses: list[Residuals]) -> tuple[Float[Array, "scalars scalars"], Scalar]:
+    curvature, columns = jnp.nan_to_num(jnp.sum(responses[0] ** 2), nan=1), jnp.stack(responses)[1:]
+    sizes, axes = jnp.linalg.eigh(jnp.matmul(columns, columns.T, precision="highest"))
+    sizes = jnp.maximum(sizes, jnp.finfo(sizes.dtype).eps * sizes.max(initial=0))
+    return axes * jnp.sqrt(curvature / sizes), curvature
+
+
 def centre(stage: Stage, guess: Estimate) -> tuple[Stage, Scalar]:
     """Scale the unknowns at a guess so that the cost curves alike in all; also that curvature.
 
     One parameter moves every frame and one cell hardly any, which would stall the minimiser.
     """
-    count = len(guess.scalars)
     residuals, guess = assess(stage, guess)
-    stage = dataclasses.replace(stage, guess=guess, basis=jnp.eye(count, dtype=residuals.dtype))
+    stage = dataclasses.replace(stage, guess=guess)
     origin = stage.origin()
-
-    one = jnp.ones((), origin.dtype)
-    downhill = pull(stage, origin, jnp.zeros_like(residuals), one)[1].at[:count].set(0)
-    downhill /= jnp.abs(downhill).max()
-    change = push(stage, origin, downhill / jnp.linalg.norm(downhill))[1]
-    curvature = jnp.nan_to_num(jnp.sum(change**2), nan=1.0)
-    if count:
-        columns = jnp.stack([push(stage, origin, origin.at[i].set(1))[1] for i in range(count)])
-        sizes, axes = jnp.linalg.eigh(jnp.matmul(columns, columns.T, precision="highest"))
-        sizes = jnp.maximum(sizes, jnp.finfo(origin.dtype).eps * sizes.max())
-        stage = dataclasses.replace(stage, basis=axes * jnp.sqrt(curvature / sizes))
-    return stage, curvature
+    probes = _probes(pull(stage, origin, residuals, np.False_)[1], len(guess.scalars))
+    basis, curvature = _whiten([push(stage, origin, probe)[1] for probe in probes])
+    return dataclasses.replace(stage, basis=basis), curvature
 
 
 def solve(stage: Stage, guess: Estimate, iterations: int, tick: Tick) -> Estimate:
     """The best estimate near a guess, with the guess's windows."""
     residuals, guess = assess(stage, guess)
-    if not is_traced(guess) and not guess.misfit > LEAST_NOISE * stage.problem.spread:
+    if is_exact(stage, guess):
         return guess
     stage, curvature = centre(stage, guess)
-    origin, nothing = stage.origin(), jnp.zeros_like(residuals)
-    one = jnp.ones((), origin.dtype)
+    problem = stage.problem
     x = lbfgs(
-        lambda x: pull(stage, x, nothing, one)[:2],
-        origin,
+        lambda x: pull(stage, x, residuals, np.True_)[:2],
+        stage.origin(),
         first_length=1 / curvature,
-        tolerance=0.5 * one,
+        enough=problem.count / 4 * (LEAST_NOISE * problem.spread / stage.noise) ** 2,
         most=iterations,
         tick=tick,
     )
-    return pull(stage, x, nothing, one)[2]
+    return pull(stage, x, residuals, np.True_)[2]

@@ -54,7 +54,7 @@ def blow_up_error(step: ArrayLike) -> Exception:
 
 def require_stable(system: Any, state: PyTree) -> None:
     """Refuse a time step that is known to be unstable for a concrete state."""
-    limit = system.largest_stable_dt(state)
+    limit = eqx.filter_jit(system.largest_stable_dt)(state)
     raise_if(None, system.dt > limit, unstable_error, system.dt, limit)
 
 

@@ -25,7 +25,10 @@ def new_files(*paths: str | Path, force: bool = False) -> Iterator[list[Path]]:
     with contextlib.ExitStack() as cleanup:
         for draft, target in zip(drafts, targets, strict=True):
             try:
-                draft.parent.mkdir(parents=True, exist_ok=True)
+                for folder in reversed(draft.parents):
+                    if not folder.exists():
+                        folder.mkdir()
+                        cleanup.callback(_remove_if_empty, folder)
                 draft.touch()
             except OSError as error:
                 raise InputError(f"{target} cannot be written: {error.strerror}") from error
@@ -34,3 +37,8 @@ def new_files(*paths: str | Path, force: bool = False) -> Iterator[list[Path]]:
         check_free()
         for draft, target in zip(drafts, targets, strict=True):
             draft.replace(target)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if not any(folder.iterdir()):
+        folder.rmdir()

@@ -25,6 +25,10 @@ class Recording:
     name: str
     dt: float | None
     dx: float | None
+    frames: range
+    """Which of the file's frames these are."""
+    length: int
+    """How many frames the file has."""
 
 
 def read_recording(
@@ -51,11 +55,12 @@ def read_recording(
         name = _choose_variable(path, arrays, variable, fields)
         order = _choose_axes(path, arrays, name, axes, fields)
         array = arrays[name]
-        index = {"t": _check_frames(path, frames, array.shape[order.index("t")])}
+        length = array.shape[order.index("t")]
+        index = {"t": _check_frames(path, frames, length)}
         if "f" in order:
             index["f"] = _choose_field(path, array.shape[order.index("f")], variable, fields)
         values = np.asarray(array[tuple(index.get(axis, slice(None)) for axis in order)])
-        dt = _spacing(path, _coordinate(arrays, "t", array.shape[order.index("t")]), index["t"])
+        dt = _spacing(path, _coordinate(arrays, "t", length), index["t"])
         x = _coordinate(arrays, "x", array.shape[order.index("x")]) if "x" in order else None
         dx = _spacing(path, x, slice(None))
     kept = order.replace("f", "")
@@ -66,7 +71,7 @@ def read_recording(
         raise InputError(f"{path} holds infinite values; mark what is missing with NaN")
     if np.isnan(values).all():
         raise InputError(f"{path} holds only NaN, so there is nothing to use; check the export")
-    return Recording(values, name, dt, dx)
+    return Recording(values, name, dt, dx, range(length)[index["t"]], length)
 
 
 def _is_numeric(array: Any) -> bool:

@@ -1,1 +1,6 @@
-"""Figures."""
+"""Figures and movies. None needs a display."""
+
+from dynax.plot._comparison import comparison_figure, fit_figure
+from dynax.plot._fields import fields_figure, slices, write_movie
+
+__all__ = ["comparison_figure", "fields_figure", "fit_figure", "slices", "write_movie"]

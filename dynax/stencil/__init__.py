@@ -1,6 +1,7 @@
 """Explicit steps on a grid: Laplacians, the XLA path, the fused GPU kernel and their adjoint."""
 
 from dynax.stencil._conductance import conductances
+from dynax.stencil._device import on_cpu
 from dynax.stencil._laplacian import Offset, Stencil, choose_stencil, laplacian
 from dynax.stencil._loop import stencil_loop
 from dynax.stencil._path import Backend
@@ -16,6 +17,7 @@ __all__ = [
     "choose_stencil",
     "conductances",
     "laplacian",
+    "on_cpu",
     "stencil_loop",
     "trace_rule",
 ]

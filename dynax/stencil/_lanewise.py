@@ -41,6 +41,23 @@ def _integer_power(machine: Machine, x: Lanes, y: int) -> Lanes:
     return machine.reciprocal(power) if y < 0 else power
 
 
+def _power(x: Lanes, y: Lanes) -> Lanes:
+    size = jnp.where(y == 0, jnp.ones_like(x), jnp.exp(y * jnp.log(jnp.abs(x))))
+    is_whole, is_even = (z.astype(jnp.int32).astype(z.dtype) == z for z in (y, 0.5 * y))
+    signed = jnp.where(is_even, size, jnp.where(is_whole, -size, jnp.nan * size))
+    return jnp.where(x < 0, signed, size)
+
+
+def _expm1(x: Lanes) -> Lanes:
+    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120)))))
+    return jnp.where(jnp.abs(x) < 0.1, series, jnp.exp(x) - 1)
+
+
+def _log1p(x: Lanes) -> Lanes:
+    series = x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x * (1 / 5 - x * (1 / 6))))))
+    return jnp.where(jnp.abs(x) < 0.1, series, jnp.log(1 + x))
+
+
 def _convert(x: Array, new_dtype: Any) -> Array:
     if new_dtype == jnp.bool_:
         return x if x.dtype == jnp.bool_ else x != 0
@@ -64,14 +81,25 @@ _REWRITES: dict[str, Callable[..., Array]] = {
     "convert_element_type": lambda _, x, new_dtype, **__: _convert(x, new_dtype),
     "copy": lambda _, x: x,
     "div": lambda machine, x, y: x * machine.reciprocal(y),
+    "expm1": lambda _, x, **__: _expm1(x),
     "integer_pow": _integer_power,
+    "log1p": lambda _, x, **__: _log1p(x),
     "logistic": lambda machine, x, **_: _logistic(machine, x),
     "one_minus_square": lambda _, x: (1 - x) * (1 + x),
+    "pow": lambda _, x, y: _power(x, y.astype(x.dtype)),
     "stop_gradient": lambda _, x: x,
     # The hardware's own tanh is good to 11 bits only.
     "tanh": lambda machine, x, **_: 2 * _logistic(machine, x, 2.0) - 1,
 }
-_INSTRUCTIONS = {"div": 2, "logistic": 4, "tanh": 5, "convert_element_type": 0}
+_INSTRUCTIONS = {
+    "pow": 16,
+    "expm1": 10,
+    "log1p": 11,
+    "div": 2,
+    "logistic": 4,
+    "tanh": 5,
+    "convert_element_type": 0,
+}
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 

@@ -6,12 +6,11 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import scipy
-from jaxtyping import Array, Complex, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from dynax.core import Adjoint, Loop, Parameter, parameter, require_positive, scan_steps
+from dynax.systems._fourier import Modes, fourier_pair
 from dynax.systems._grid import AbstractGridSystem, State
-
-Modes = Complex[Array, " modes"]
 
 
 class KuramotoSivashinsky(AbstractGridSystem):
@@ -44,13 +43,12 @@ class KuramotoSivashinsky(AbstractGridSystem):
 
     def loop(self, state: State, adjoint: Adjoint) -> Loop:
         points, dt = state.shape[1], self.dt
-        index = jnp.arange(points // 2 + 1, dtype=state.dtype)
-        k = index * (2 * math.pi / points / self.dx)
+        analyse, synthesise, differentiate = fourier_pair(points, state.dtype)
+        k = jnp.arange(points // 2 + 1, dtype=state.dtype) * (2 * math.pi / points / self.dx)
         growth = dt * (self.antidiffusion * k**2 - self.hyperdiffusion * k**4)
-        # The highest mode of an even grid has no first derivative.
-        steepen = -0.5 * self.advection * jnp.where(2 * index == points, 0, k)
+        steepen = -0.5 * self.advection * k
         x = jnp.arange(points, dtype=state.dtype) * self.dx
-        forcing = jnp.fft.rfft(self.forcing * jnp.cos(2 * math.pi * x / self.wavelength))
+        forcing = analyse(self.forcing * jnp.cos(2 * math.pi * x / self.wavelength))
 
         decay, half_decay = jnp.exp(growth), jnp.exp(growth / 2)
         half = dt / 2 * _phi(growth / 2)[0]
@@ -59,23 +57,17 @@ class KuramotoSivashinsky(AbstractGridSystem):
         last = dt * (4 * phi3 - phi2)
 
         def drive(modes: Modes) -> Modes:
-            square = jnp.fft.rfft(jnp.fft.irfft(modes, points) ** 2)
-            return jax.lax.complex(-steepen * square.imag, steepen * square.real) + forcing
+            return steepen * differentiate(synthesise(modes) ** 2) + forcing
 
         def step(modes: Modes, _: Float[Array, ""]) -> Modes:
             at_start = drive(modes)
-            a = _scale(half_decay, modes) + _scale(half, at_start)
+            a = half_decay * modes + half * at_start
             at_a = drive(a)
-            at_b = drive(_scale(half_decay, modes) + _scale(half, at_a))
-            at_c = drive(_scale(half_decay, a) + _scale(half, 2 * at_b - at_start))
-            driven = _scale(first, at_start) + _scale(middle, at_a + at_b) + _scale(last, at_c)
-            return _scale(decay, modes) + driven
+            at_b = drive(half_decay * modes + half * at_a)
+            at_c = drive(half_decay * a + half * (2 * at_b - at_start))
+            return decay * modes + first * at_start + middle * (at_a + at_b) + last * at_c
 
-        return Loop(
-            scan_steps(step),
-            enter=lambda state: jnp.fft.rfft(state[0]),
-            leave=lambda modes: jnp.fft.irfft(modes, points)[None],
-        )
+        return Loop(scan_steps(step), lambda y: analyse(y[0]), lambda m: synthesise(m)[None])
 
     def accurate_dt(self) -> Parameter:
         return 0.15 * self.hyperdiffusion / self.antidiffusion**2
@@ -129,10 +121,6 @@ def _fill_gaps(frame: Float[Array, " points"]) -> Float[Array, " points"]:
         (jnp.where(jnp.isnan(frame), 2 * len(frame), x), jnp.nan_to_num(frame)), num_keys=1
     )
     return jnp.interp(x, known_x, values)
-
-
-def _scale(factor: Float[Array, " modes"], modes: Modes) -> Modes:
-    return jax.lax.complex(factor * modes.real, factor * modes.imag)
 
 
 def _phi(z: Float[Array, " modes"]) -> list[Float[Array, " modes"]]:

@@ -37,6 +37,14 @@ class AbstractSystem(Stepper):
     def outputs(self, state: PyTree[Array]) -> dict[str, Float[Array, "*shape"]]:
         """The quantities that files hold, all of one shape, with the usual measurement first."""
 
+    def output_names(self) -> list[str]:
+        def names() -> None:
+            found.extend(self.outputs(self.rest_state(self.default_shape)))
+
+        found: list[str] = []
+        jax.eval_shape(names)
+        return found
+
     def guess_parameters(
         self, frames: Float[Array, "time *shape"], interval: Parameter
     ) -> dict[str, Float[Array, ""]]:
@@ -68,5 +76,5 @@ class AbstractSystem(Stepper):
         if len(shape) not in self.dimensions:
             axes = " or ".join(map(str, self.dimensions))
             raise InputError(
-                f"{type(self).__name__} needs a shape with {axes} axes, not {tuple(shape)}"
+                f"{type(self).__name__} needs a grid with {axes} axes, not {tuple(shape)}"
             )

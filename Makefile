@@ -1,0 +1,36 @@
+# Any Python from 3.11 on. The fused GPU kernel needs 3.12, which gets a newer JAX.
+PYTHON ?= $(shell for p in python3 python python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+TESTS ?= tests
+
+# CUDA 13 needs driver 580 and a GPU of compute capability 7.5.
+CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F, '/^[0-9]/ { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5) ? ",cuda13" : ",cuda12"; exit }')
+
+.PHONY: install demo test lint bench
+
+install: $(VENV)/installed-test
+
+demo: install
+	$(VENV)/bin/dynax demo --force
+
+test: install
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(VENV)/bin/pytest -q -n 2 --dist worksteal $(TESTS)
+
+lint: install $(VENV)/installed-lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/pyright --pythonpath $(VENV)/bin/python
+	$(VENV)/bin/lint-imports
+
+bench: install $(VENV)/installed-bench$(if $(CUDA),-gpu)
+	$(VENV)/bin/python -m benchmarks
+
+$(VENV)/bin/pip:
+	$(if $(PYTHON),,$(error dynax needs Python 3.11 or later; name one with PYTHON=))
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-%: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --no-compile --editable ".[$*$(CUDA)]"
+	touch $@

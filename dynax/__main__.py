@@ -1,0 +1,3 @@
+from dynax.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,45 @@
+"""Run a command, and turn what can go wrong into one line."""
+
+import importlib
+import json
+import math
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from dynax._errors import InputError, SimulationError
+from dynax.cli._parser import build_parser
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Each command is a module whose `run` returns its results, and the same as text."""
+    # Unwinding, unlike the default, removes unfinished outputs.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        options = build_parser().parse_args(arguments)
+        results, text = importlib.import_module(f"dynax.cli._{options.command}").run(options)
+    except (InputError, SimulationError, OSError) as error:
+        return _fail(str(error))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "memory" not in str(error).lower():
+            raise
+        return _fail("this does not fit in memory; use a smaller grid or fewer frames")
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    print(json.dumps(_finite(results)) if options.json else text)
+    return 0
+
+
+def _fail(message: str, code: int = BAD_INPUT) -> int:
+    print(f"dynax: {' '.join(message.split())}", file=sys.stderr)
+    return code
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _finite(entry) for key, entry in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,101 @@
+"""`dynax simulate`."""
+
+import math
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+from tqdm import tqdm
+
+from dynax import io, plot
+from dynax._errors import InputError
+from dynax.cli._systems import build_system
+from dynax.core import simulate, stream, which_path
+
+PREVIEW_FRAMES = 200
+PREVIEW_WIDTH = 600
+
+
+def run(options: Namespace) -> tuple[dict[str, Any], str]:
+    out = options.out or Path(f"{options.system}.nc")
+    io.check_format(out)
+    grid = {name: getattr(options, name) for name in ("dt", "dx") if getattr(options, name)}
+    system = build_system(options.system, dict(options.set) | grid)
+    steps = options.steps
+    every = options.every or next(n for n in range(max(1, steps // 100), 0, -1) if steps % n == 0)
+    shape = tuple(options.shape or system.default_shape)
+    if options.movie and (options.movie.suffix.lower() != ".gif" or len(shape) < 2):
+        raise InputError(f"--movie {options.movie} needs the suffix .gif, and a 2D or 3D grid")
+    targets = {"output": out, "figure": out.with_suffix(".png"), "movie": options.movie}
+    targets = {key: path for key, path in targets.items() if path}
+
+    with (
+        jax.enable_x64(options.float64),
+        io.new_files(*targets.values(), force=options.force) as drafts,
+    ):
+        dtype = np.float64 if options.float64 else np.float32
+        state = system.initial_state(jax.random.key(options.seed), shape, dtype)
+        available = list(system.outputs(state))
+        names = list(dict.fromkeys(options.fields or available))
+        if not set(names) <= set(available):
+            raise InputError(
+                f"{options.system} has the fields {', '.join(available)}; choose from them"
+            )
+
+        def observe(state: PyTree) -> list[Array]:
+            return [system.outputs(state)[name] for name in names]
+
+        path, dt = which_path(system, state), float(system.dt)
+        times = dt * (options.transient + every * np.arange(1, steps // every + 1))
+        shown = np.arange(len(times))[:: -math.ceil(max(1, len(times)) / PREVIEW_FRAMES)][::-1]
+        previews: dict[str, list[np.ndarray]] = defaultdict(list)
+
+        def pieces() -> Iterator[dict[str, Array]]:
+            start = simulate(system, state, options.transient).final if options.transient else state
+            runs = stream(
+                system, start, steps, every=every, observe=observe, t0=dt * options.transient
+            )
+            done = 0
+            with tqdm(total=len(times) * every, unit="step", delay=2, leave=False) as progress:
+                for run in runs:
+                    piece, count = dict(zip(names, run.ys, strict=True)), len(run.ts)
+                    wanted = shown[(shown >= done) & (shown < done + count)] - done
+                    for name, values in piece.items():
+                        previews[name].append(_thumbnails(np.asarray(values)[wanted]))
+                    yield piece
+                    done += count
+                    progress.update(count * every)
+
+        record = {
+            "seed": options.seed,
+            "steps": steps,
+            "every": every,
+            "transient": options.transient,
+        }
+        dx, attributes = float(getattr(system, "dx", 1.0)), io.describe(system) | record
+        io.write_fields(drafts[0], pieces(), times=times, dx=dx, attributes=attributes, force=True)
+        movies = {name: np.concatenate(parts) for name, parts in previews.items()}
+        plot.fields_figure(movies, times[shown]).savefig(drafts[1])
+        if options.movie:
+            plot.write_movie(drafts[2], movies[names[0]])
+
+    results = {key: str(path) for key, path in targets.items()}
+    text = (
+        f"{len(times)} records of {', '.join(names)} on {'×'.join(map(str, shape))}, by {path}\n"
+        f"wrote {', '.join(results.values())}"
+    )
+    found = {"fields": names, "shape": list(shape), "records": len(times)}
+    return results | found | record | {"path": path.name, "path_reason": path.reason}, text
+
+
+def _thumbnails(frames: np.ndarray) -> np.ndarray:
+    frames = plot.slices(frames)
+    stride = math.ceil(max(frames.shape[1:]) / PREVIEW_WIDTH)
+    return frames[(slice(None), *[slice(None, None, stride)] * (frames.ndim - 1))].astype(
+        np.float32
+    )

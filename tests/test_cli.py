@@ -1,0 +1,140 @@
+import json
+
+import imageio.v3
+import jax
+import numpy as np
+import pytest
+import xarray
+
+import dynax
+from dynax.cli import main
+from dynax.cli._parser import SYSTEMS
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *paths):
+        code = main([*command.split(), *map(str, paths), "--json"])
+        out, err = capsys.readouterr()
+        assert code == 0, err
+        return json.loads(out)
+
+    return run
+
+
+@pytest.fixture
+def refuse(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def refuse(command, message):
+        before = sorted(tmp_path.rglob("*"))
+        assert main(command.split()) == 2
+        out, err = capsys.readouterr()
+        # A progress bar erases itself with a carriage return.
+        assert out == "" and err.count("\n") == 1 and message in err.rpartition("\r")[2]
+        assert sorted(tmp_path.rglob("*")) == before
+
+    return refuse
+
+
+def test_simulate_writes_the_librarys_run_with_its_provenance(run):
+    results = run(
+        "simulate barkley --shape 12 14 --steps 130 --every 4 --transient 10 --seed 5 "
+        "--set eps=0.07 periodic=true --movie run.gif"
+    )
+    system = dynax.systems.Barkley(eps=0.07, periodic=True)
+    start = dynax.simulate(system, system.initial_state(jax.random.key(5), (12, 14)), 10).final
+    expected = dynax.simulate(system, start, 130, every=4, t0=0.1)
+    data = xarray.load_dataset(results["output"])
+    np.testing.assert_allclose(data.to_dataarray().transpose("time", ...), expected.ys, atol=1e-5)
+    np.testing.assert_allclose(data.time, expected.ts, rtol=1e-6)
+    assert (data.eps, data.seed, data.dynax_version) == (0.07, 5, dynax.__version__)
+    assert json.loads(data.settings)["periodic"] is True
+    assert len(imageio.v3.imread("run.gif")) == 32
+    assert imageio.v3.imread(results["figure"]).std() > 0
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_every_system_runs(name, run):
+    shape = [40] * max(getattr(dynax.systems, SYSTEMS[name]).dimensions)
+    results = run(f"simulate {name} --steps 6 --every 2 --float64 --out a.npy --shape", *shape)
+    found = np.load("a.npy")
+    assert found.shape == (3, len(results["fields"]), *shape) and found.dtype == np.float64
+    assert np.isfinite(found).all() and (found[0] != found[-1]).any()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("simulate barkley --shape 16 16 --dt 1 --out new/a.nc", "largest stable one is 0.0594"),
+        ("simulate kuramoto-sivashinsky --dt 30", "blew up at step"),
+        ("simulate kuramoto-sivashinsky --shape 8 8", "grid with 1 axes"),
+        ("simulate barkley --shape 0", "'0' is not a whole number"),
+        ("simulate barkley --shape 8 --steps 5 --every 6", "exceeds steps"),
+        ("simulate barkley --set epsilon=1", "has no 'epsilon'"),
+        ("simulate barkley --set eps=-1", "eps must be finite and positive"),
+        ("simulate barkley --set periodic=1", "true or false"),
+        ("simulate barkley --shape 8 --fields w", "has the fields u, v"),
+        ("simulate barkley --shape 99999 99999 99999", "memory"),
+        ("simulate barkley --out a.txt", ".nc or .npy"),
+        ("simulate barkley --out taken.npy", "--force"),
+        ("simulate lorenz", "invalid choice"),
+        ("fit barkley lost.npy", "lost.npy does not exist"),
+        ("fit barkley taken.npy", "taken.npy is empty"),
+        ("fit barkley nan.npy --dx 1 --dt 1", "nan.npy holds only NaN"),
+        ("fit barkley noise.npy --dx 1", "give --dt"),
+        ("fit barkley noise.npy --dx 1 --dt 1 --frames 0:2", "noise.npy: a fit needs at least 3"),
+        ("fit barkley noise.npy --dx 1 --dt 1 --frames 5", "not a range"),
+        ("fit barkley noise.npy --dx 1 --dt 1000", "too far to follow"),
+        (
+            "fit kuramoto-sivashinsky noise.npy --dx 1 --dt 1",
+            "noise.npy: KuramotoSivashinsky needs",
+        ),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(command, message, refuse, tmp_path):
+    (tmp_path / "taken.npy").touch()
+    np.save("nan.npy", np.full((9, 8, 8), np.nan))
+    np.save("noise.npy", np.random.default_rng(0).random((9, 8, 8)))
+    refuse(command, message)
+
+
+def test_fit_recovers_what_simulate_was_given(run):
+    run(
+        "simulate barkley --shape 36 36 --steps 800 --every 16 --transient 200 --set a=0.8 eps=0.06"
+    )
+    results = run("fit barkley barkley.nc --iterations 100")
+    expected = {"a": 0.8, "b": 0.06, "eps": 0.06, "diffusion": 0.02}
+    assert results["parameters"] == pytest.approx(expected, rel=0.02)
+    truth, fitted = map(xarray.load_dataset, ("barkley.nc", results["output"]))
+    assert dynax.analysis.r_squared(truth.v.values, fitted.v.values) > 0.99
+
+
+def test_fit_finds_the_published_kuramoto_sivashinsky_coefficients(run, real_data):
+    results = run("fit kuramoto-sivashinsky", real_data / "kuramoto-sivashinsky")
+    assert list(results["parameters"].values()) == pytest.approx([1, 1, 1], rel=1e-3)
+    assert results["r2"] > 0.999
+
+
+def test_fit_explains_a_real_heartbeat(run, real_data):
+    results = run(
+        "fit aliev-panfilov --dx 0.219 --dt 0.001 --frames 257:357 --invert --iterations 100",
+        real_data / "optical-mapping",
+    )
+    data = xarray.load_dataset(results["output"])
+    assert data.measured.shape == data.v.shape == (100, 32, 32)
+    explained = 1 - float(((data.fitted - data.measured) ** 2).mean() / data.measured.var())
+    assert explained == pytest.approx(results["r2"], abs=1e-3) and explained >= 0.7
+    onset = dynax.analysis.activation_time(data.fitted.values, level=0.5, count_start=True)
+    assert onset[28, 3] + 5 < onset[3, 28], "the wave starts at the lower left"
+
+
+def test_demo_recovers_the_model_and_forecasts(run, tmp_path):
+    results = run("demo")
+    metrics = results["metrics"]
+    found = [metrics[name] for name in ("a", "b", "eps", "diffusion")]
+    assert found == pytest.approx([0.75, 0.06, 0.05, 0.02], rel=0.1)
+    assert min(metrics["r2_v"], metrics["r2_forecast"]) > 0.98
+    assert "figure.png" in (tmp_path / results["report"]).read_text("utf-8")

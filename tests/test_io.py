@@ -1,0 +1,158 @@
+import h5py
+import imageio.v3
+import numpy as np
+import pytest
+import scipy.io
+import tifffile
+import xarray
+
+import dynax
+from dynax.io import new_files, read_recording, write_fields
+
+MOVIE = np.random.default_rng(0).integers(0, 60000, (12, 5, 7), np.uint16)
+
+
+def save_hdf5(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("camera/frames", data=MOVIE.astype(">u2"), compression="gzip")
+        file["camera/background"] = MOVIE[0]
+
+
+def save_pages(path):
+    for frame in MOVIE:
+        tifffile.imwrite(path, frame, append=True)
+
+
+SAVERS = {
+    "a.npy": lambda path: np.save(path, MOVIE),
+    "a.npz": lambda path: np.savez_compressed(path, movie=MOVIE, rate=1000),
+    "a.mat": lambda path: scipy.io.savemat(path, {"data": {"movie": MOVIE, "note": "text"}}),
+    "a.h5": save_hdf5,
+    "a.nc": lambda path: xarray.Dataset({"m": (("x", "y", "time"), MOVIE.T)}).to_netcdf(path),
+    "a.tif": lambda path: tifffile.imwrite(path, MOVIE, compression="zlib"),
+    "plain.tif": lambda path: tifffile.imwrite(path, MOVIE, metadata=None),
+    "imagej.tif": lambda path: tifffile.imwrite(path, MOVIE, imagej=True),
+    "pages.TIFF": save_pages,
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_each_format_gives_the_same_movie(name, tmp_path):
+    SAVERS[name](tmp_path / name)
+    np.testing.assert_array_equal(read_recording(tmp_path / name).values, MOVIE, strict=True)
+    part = read_recording(tmp_path, frames=slice(3, -2))
+    np.testing.assert_array_equal(part.values, MOVIE[3:-2])
+
+
+@pytest.mark.parametrize("kept", [0, 0.02, 0.5, 0.8])
+@pytest.mark.parametrize("name", SAVERS)
+def test_a_truncated_file_is_refused_in_one_line(name, kept, tmp_path):
+    path = tmp_path / name
+    SAVERS[name](path)
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(dynax.InputError, match=rf"^[^\n]*{name} [^\n]*(empty|truncated)[^\n]*$"):
+        read_recording(path)
+
+
+def save_frames(folder, frames, suffix=".png"):
+    folder.mkdir(exist_ok=True)
+    for index, frame in enumerate(frames):
+        imageio.v3.imwrite(folder / f"frame{index}{suffix}", frame)
+
+
+def test_frames_are_read_in_natural_order_among_other_files(tmp_path):
+    save_frames(tmp_path / "heart", MOVIE)
+    (tmp_path / "heart" / "._frame0.png").write_text("left by macOS")
+    (tmp_path / "notes.txt").write_text("paced")
+    np.testing.assert_array_equal(read_recording(tmp_path).values, MOVIE)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_colour_frames_become_grey(suffix, tmp_path):
+    grey = (MOVIE // 256).astype(np.uint8)
+    save_frames(tmp_path, np.stack([grey, grey, grey, np.full_like(grey, 255)], axis=-1), suffix)
+    np.testing.assert_array_equal(read_recording(tmp_path).values, grey)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda folder: (folder / "frame4.png").unlink(), "followed by frame5.png"),
+        (
+            lambda folder: (folder / "frame4.png").write_bytes(b"\x89PNG"),
+            "frame4.png cannot be read",
+        ),
+        (
+            lambda folder: imageio.v3.imwrite(folder / "frame4.png", MOVIE[0, :3]),
+            "must all be alike",
+        ),
+        (
+            lambda folder: imageio.v3.imwrite(folder / "mask.png", MOVIE[0]),
+            "more than one recording",
+        ),
+    ],
+)
+def test_a_spoilt_folder_is_refused(spoil, message, tmp_path):
+    save_frames(tmp_path, MOVIE)
+    spoil(tmp_path)
+    with pytest.raises(dynax.InputError, match=message):
+        read_recording(tmp_path)
+
+
+def test_axes_come_from_the_option_or_the_files_own_vectors(tmp_path):
+    np.save(tmp_path / "last.npy", MOVIE.transpose(1, 2, 0))
+    np.testing.assert_array_equal(read_recording(tmp_path / "last.npy", axes="yxt").values, MOVIE)
+    line = MOVIE[:, 0]
+    scipy.io.savemat(
+        tmp_path / "a.mat", {"u": line.T, "t": np.arange(12) / 4, "x": np.arange(7) * 2}
+    )
+    recording = read_recording(tmp_path / "a.mat")
+    np.testing.assert_array_equal(recording.values, line)
+    assert (recording.dt, recording.dx) == (0.25, 2)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options", "message"),
+    [
+        ({"a": MOVIE, "b": MOVIE}, {}, "choose one with --variable"),
+        ({"a": MOVIE}, {"variable": "c"}, "no movie named 'c'"),
+        ({"a": MOVIE}, {"axes": "tx"}, "give 3 different letters"),
+        ({"a": MOVIE}, {"frames": slice(5, 13)}, "has frames 0:12"),
+        ({"a": MOVIE * np.nan}, {}, "only NaN"),
+        ({"a": MOVIE + np.inf}, {}, "infinite"),
+        ({"a": MOVIE * 1j}, {}, "no real-valued array"),
+        ({"a": np.zeros((0, 4, 4))}, {}, "no real-valued array"),
+        ({"a": np.array([{}, {}])}, {}, "cannot be read"),
+        ({"a": MOVIE, "t": np.arange(12) ** 2}, {}, "unevenly spaced t"),
+    ],
+)
+def test_unusable_contents_are_named(arrays, options, message, tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(dynax.InputError, match=message):
+        read_recording(tmp_path / "a.npz", **options)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".npy"])
+def test_pieces_are_written_as_one_movie(suffix, tmp_path):
+    path, movie = tmp_path / f"run{suffix}", MOVIE.astype(np.float64)
+    pieces = ({"u": part, "v": -part} for part in np.array_split(movie, 5))
+    write_fields(path, pieces, times=np.arange(12) / 2, dx=0.1, attributes={"seed": 3})
+    for name, expected in {None: movie, "v": -movie}.items():
+        found = read_recording(path, variable=name, fields=("u", "v")).values
+        np.testing.assert_array_equal(found, expected, strict=True)
+    if suffix == ".nc":
+        data = xarray.load_dataset(path)
+        assert data.v.dims == ("time", "y", "x") and data.x[1] == 0.1 and data.time[1] == 0.5
+        assert data.attrs == {"seed": 3, "dynax_version": dynax.__version__, "dynax_format": 1}
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_else(tmp_path):
+    path = tmp_path / "run.nc"
+    path.write_text("old")
+    with pytest.raises(dynax.InputError, match="--force"):
+        write_fields(path, {"u": MOVIE}, times=np.arange(12))
+    with pytest.raises(dynax.InputError, match="13 times for 12 frames"):
+        write_fields(path, {"u": MOVIE}, times=np.arange(13), force=True)
+    with pytest.raises(KeyboardInterrupt), new_files(tmp_path / "new" / "deep" / "a.nc"):
+        raise KeyboardInterrupt
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
