@@ -24,8 +24,14 @@ lint: install $(VENV)/installed-lint
 	$(VENV)/bin/pyright --pythonpath $(VENV)/bin/python
 	$(VENV)/bin/lint-imports
 
-bench: install $(VENV)/installed-bench$(if $(CUDA),-gpu)
-	$(VENV)/bin/python -m benchmarks
+bench: install $(VENV)/installed-bench$(if $(CUDA),-gpu) $(VENV)-finitewave/installed
+	FINITEWAVE_PYTHON=$(VENV)-finitewave/bin/python $(VENV)/bin/python -m benchmarks
+
+# It needs an older NumPy than JAX allows.
+$(VENV)-finitewave/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet finitewave==0.9.3
+	touch $@
 
 $(VENV)/bin/pip:
 	$(if $(PYTHON),,$(error dynax needs Python 3.11 or later; name one with PYTHON=))

@@ -58,7 +58,7 @@ def measure(name: str, contender: str) -> Measurement | str:
     trials = [(lap(job), lap(job), job) for job in ([jobs] if callable(jobs) else jobs)]
     first, _, job = min(trials, key=lambda trial: trial[1])
     seconds = statistics.median(lap(job) for _ in range(LAPS))
-    peak, result = _peak_bytes(), job()
+    peak, result = getattr(job, "peak_bytes", None) or _peak_bytes(), job()
     result = np.asarray(result.cpu() if hasattr(result, "cpu") else result).ravel()
     sample = result[np.random.default_rng(0).integers(len(result), size=SAMPLE_SIZE)]
     return Measurement(seconds, max(0.0, first - seconds), peak, sample)

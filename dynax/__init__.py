@@ -9,7 +9,7 @@ from dynax._version import __version__
 if TYPE_CHECKING:
     from dynax import analysis, assimilation, core, io, observe, plot, stencil, studies, systems
     from dynax.assimilation import Fit, assimilate
-    from dynax.core import Run, Stepper, simulate, stream, which_path
+    from dynax.core import Run, Stepper, ensemble, simulate, stream, which_path
 
 __all__ = [
     "Fit",
@@ -22,6 +22,7 @@ __all__ = [
     "assimilate",
     "assimilation",
     "core",
+    "ensemble",
     "io",
     "observe",
     "plot",
@@ -38,6 +39,7 @@ _HOMES = {
     "assimilate": "assimilation",
     "Run": "core",
     "Stepper": "core",
+    "ensemble": "core",
     "simulate": "core",
     "stream": "core",
     "which_path": "core",

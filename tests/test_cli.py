@@ -8,7 +8,7 @@ import xarray
 
 import dynax
 from dynax.cli import main
-from dynax.cli._parser import SYSTEMS
+from dynax.cli._parser import STUDIES, SYSTEMS
 
 
 @pytest.fixture
@@ -138,3 +138,20 @@ def test_demo_recovers_the_model_and_forecasts(run, tmp_path):
     assert found == pytest.approx([0.75, 0.06, 0.05, 0.02], rel=0.1)
     assert min(metrics["r2_v"], metrics["r2_forecast"]) > 0.98
     assert "figure.png" in (tmp_path / results["report"]).read_text("utf-8")
+
+
+def test_maps_of_a_paced_heart(run, real_data):
+    results = run("maps --fps 1000 --dx 0.219 --invert", real_data / "optical-mapping")
+    assert results["period"] == pytest.approx(0.150, abs=5e-4)
+    onset = xarray.load_dataset(results["output"]).activation.values
+    y, x = np.unravel_index(np.nanargmin(onset), onset.shape)
+    assert y > 20 and x < 10, "the wave starts at the lower left"
+    distance = np.hypot(*(np.indices(onset.shape) - np.reshape([y, x], (2, 1, 1))))
+    assert np.corrcoef(onset.ravel(), distance.ravel())[0, 1] > 0.8
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_study_runs(name, run, tmp_path):
+    results = run(f"study {name} --scale smoke")
+    assert results["metrics"] and np.isfinite(list(results["metrics"].values())).all()
+    assert "| dynax" in (tmp_path / results["report"]).read_text("utf-8")

@@ -135,7 +135,7 @@ def everything(u, v, power):
     """Uses each operation that the kernel claims to lower."""
     x = jnp.abs(u) + 0.5
     smooth = jnp.exp(-x) + jnp.exp2(v) + jnp.log(x) + jnp.sin(u) * jnp.cos(v) + jnp.sqrt(x)
-    smooth += jax.lax.rsqrt(x) + jax.lax.erf(v) + jnp.tanh(u) + jax.nn.sigmoid(v) + x**-2
+    smooth += jax.lax.rsqrt(x) + jnp.tanh(u) + jax.nn.sigmoid(v) + x**-2
     smooth += jnp.square(v) + x**power + jax.nn.softplus(u) + jnp.expm1(v) + jnp.log1p(x)
     chosen = jnp.where((u > 0.3) & ~(v <= 0.2) | (u == v) | (u != u), 1.0, 0.5) * (u < v) * (v >= 0)
     kinked = (

@@ -156,3 +156,11 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_else(tmp_path):
     with pytest.raises(KeyboardInterrupt), new_files(tmp_path / "new" / "deep" / "a.nc"):
         raise KeyboardInterrupt
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_vtk_has_x_running_fastest(tmp_path):
+    volume = MOVIE.astype(np.float32)
+    dynax.io.write_vtk(tmp_path / "a.b.vti", {"u": volume}, dx=0.5)
+    written = (tmp_path / "a.b.vti").read_bytes()
+    assert b'WholeExtent="0 6 0 4 0 11"' in written and b'Spacing="0.5 0.5 0.5"' in written
+    assert volume.tobytes() in written

@@ -3,9 +3,13 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from dynax.observe import gaussian_blur
+
 Movie = Float[ArrayLike, "time *space"]
 Map = Float[Array, "*space"]
 Level = Float[ArrayLike, "..."]
+
+JUMP = 8  # times the median slope
 
 
 def _first_rise(signal: Float[Array, "time *space"], allowed: Bool[ArrayLike, "..."] = True) -> Map:
@@ -50,3 +54,20 @@ def action_potential_duration(
     frames = jnp.arange(len(movie) - 1).reshape(-1, *[1] * (movie.ndim - 1))
     level = peak - repolarisation * (peak - rest)
     return dt * (_first_rise(level - movie, frames >= jnp.floor(start)) - start)
+
+
+def conduction_velocity(
+    activation: Float[ArrayLike, "*space"], dx: float = 1.0, smoothing: float = 2.0
+) -> Float[Array, "axes *space"]:
+    """The front's velocity along each axis, from the slope of an activation map.
+
+    Slopes are averaged over `smoothing` cells. Those across a gap, or across a jump such as the
+    seam of a re-entrant wave, are left out.
+    """
+    activation = _as_floats(activation)
+    slopes = jnp.stack([jnp.gradient(activation, dx, axis=axis) for axis in range(activation.ndim)])  # pyright: ignore
+    steepness = jnp.linalg.norm(slopes, axis=0)
+    usable = steepness <= JUMP * jnp.nanmedian(steepness)
+    weight = gaussian_blur(usable.astype(slopes.dtype), smoothing)
+    slopes = gaussian_blur(jnp.where(usable, slopes, 0), smoothing, range(1, slopes.ndim)) / weight
+    return jnp.where(jnp.isnan(activation), jnp.nan, slopes / jnp.sum(slopes**2, axis=0))

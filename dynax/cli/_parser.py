@@ -13,8 +13,10 @@ SYSTEMS = {
     "aliev-panfilov": "AlievPanfilov",
     "barkley": "Barkley",
     "bueno-orovio": "BuenoOrovio",
+    "fenton-karma": "FentonKarma",
     "kuramoto-sivashinsky": "KuramotoSivashinsky",
 }
+STUDIES = ("cylinder", "lyapunov")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -108,6 +110,7 @@ def _simulate(add: Add) -> None:
     add("--seed", type=_whole, default=0, help="draws the initial state (default: 0)")
     add("--float64", action="store_true", help="compute in double precision")
     add("--movie", type=Path, metavar="GIF", help="also write a movie of the first field")
+    add("--vtk", type=Path, metavar="VTI", help="also write the last record for ParaView")
 
 
 def _fit(add: Add) -> None:
@@ -124,6 +127,20 @@ def _fit(add: Add) -> None:
     add("--iterations", type=_count, default=400, help="the most gradients to spend (default: 400)")
 
 
+def _maps(add: Add) -> None:
+    _recording(add)
+    add("--fps", type=_positive, help="frames a second (default: from the file's times)")
+    add("--dx", type=_positive, help="the distance between pixels (default: from the file, or 1)")
+
+
+def _study(add: Add) -> None:
+    add("name", choices=STUDIES, metavar="NAME", help=", ".join(STUDIES))
+    add(
+        "--scale", choices=("smoke", "cpu", "paper"), default="cpu",
+        help="seconds; minutes on two cores (default); or the paper's size, for a GPU",
+    )  # fmt: skip
+
+
 _COMMANDS: dict[str, tuple[str, str, Callable[[Add], None]]] = {
     "demo": (
         "recover a spiral wave's model from a noisy, coarse view, and forecast it",
@@ -136,4 +153,10 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[Add], None]]] = {
         ".nc or .npy (default: RECORDING-SYSTEM-fit.nc, in the current folder)",
         _fit,
     ),
+    "maps": (
+        "measure a recording's period, and map activation, duration, velocity and phase",
+        ".nc or .npy (default: RECORDING-maps.nc, in the current folder)",
+        _maps,
+    ),
+    "study": ("repeat a published experiment", "the report's folder (default: dynax-NAME)", _study),
 }

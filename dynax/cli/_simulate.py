@@ -31,7 +31,14 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     shape = tuple(options.shape or system.default_shape)
     if options.movie and (options.movie.suffix.lower() != ".gif" or len(shape) < 2):
         raise InputError(f"--movie {options.movie} needs the suffix .gif, and a 2D or 3D grid")
-    targets = {"output": out, "figure": out.with_suffix(".png"), "movie": options.movie}
+    if options.vtk and options.vtk.suffix != ".vti":
+        raise InputError(f"--vtk {options.vtk} needs the suffix .vti")
+    targets = {
+        "output": out,
+        "figure": out.with_suffix(".png"),
+        "movie": options.movie,
+        "vtk": options.vtk,
+    }
     targets = {key: path for key, path in targets.items() if path}
 
     with (
@@ -54,6 +61,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         times = dt * (options.transient + every * np.arange(1, steps // every + 1))
         shown = np.arange(len(times))[:: -math.ceil(max(1, len(times)) / PREVIEW_FRAMES)][::-1]
         previews: dict[str, list[np.ndarray]] = defaultdict(list)
+        last: dict[str, Array] = {}
 
         def pieces() -> Iterator[dict[str, Array]]:
             start = simulate(system, state, options.transient).final if options.transient else state
@@ -67,6 +75,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
                     wanted = shown[(shown >= done) & (shown < done + count)] - done
                     for name, values in piece.items():
                         previews[name].append(_thumbnails(np.asarray(values)[wanted]))
+                    if count:
+                        last.update({name: values[-1] for name, values in piece.items()})
                     yield piece
                     done += count
                     progress.update(count * every)
@@ -83,6 +93,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         plot.fields_figure(movies, times[shown]).savefig(drafts[1])
         if options.movie:
             plot.write_movie(drafts[2], movies[names[0]])
+        if options.vtk:
+            io.write_vtk(drafts[-1], last, dx=dx, force=True)
 
     results = {key: str(path) for key, path in targets.items()}
     text = (

@@ -1,5 +1,6 @@
 """The stepper interface, and the one loop that runs every stepper."""
 
+from dynax.core._devices import DEVICE_AXIS, device_mesh, ensemble
 from dynax.core._parameters import (
     Parameter,
     as_parameter,
@@ -14,6 +15,7 @@ from dynax.core._status import Status, raise_if, require_stable
 from dynax.core._stepper import Adjoint, Loop, Path, Stepper, scan_steps
 
 __all__ = [
+    "DEVICE_AXIS",
     "Adjoint",
     "Loop",
     "Parameter",
@@ -23,6 +25,8 @@ __all__ = [
     "Stepper",
     "as_parameter",
     "cast_floats",
+    "device_mesh",
+    "ensemble",
     "float_dtype",
     "get_parameters",
     "is_traced",

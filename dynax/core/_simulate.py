@@ -195,7 +195,8 @@ def _run(
     ts = clock(every * jnp.arange(0 if include_start else 1, steps // every + 1))
     final = loop.leave(carry)
 
-    bad_step = _first_bad_step(loop, state, clock, steps, ~all_finite(final))
+    replay = loop if loop.path.name == "xla" else system.loop(state, "forward")
+    bad_step = _first_bad_step(replay, state, clock, steps, ~all_finite(final))
     bad_step = jnp.where(bad_step == NO_BAD_STEP, bad_step, steps_done + bad_step)
     unstable, limit = _stability(system, state)
     return Run(ts, ys, final, Status(bad_step, ~unstable, limit), loop.path)

@@ -2,6 +2,7 @@
 
 from dynax.io._atomic import new_files
 from dynax.io._recording import Recording, read_recording
+from dynax.io._vtk import write_vtk
 from dynax.io._write import FORMAT_VERSION, check_format, describe, write_fields
 
 __all__ = [
@@ -12,4 +13,5 @@ __all__ = [
     "new_files",
     "read_recording",
     "write_fields",
+    "write_vtk",
 ]

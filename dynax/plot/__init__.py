@@ -2,5 +2,13 @@
 
 from dynax.plot._comparison import comparison_figure, fit_figure
 from dynax.plot._fields import fields_figure, slices, write_movie
+from dynax.plot._maps import maps_figure
 
-__all__ = ["comparison_figure", "fields_figure", "fit_figure", "slices", "write_movie"]
+__all__ = [
+    "comparison_figure",
+    "fields_figure",
+    "fit_figure",
+    "maps_figure",
+    "slices",
+    "write_movie",
+]

@@ -74,7 +74,7 @@ def _narrow(dtype: Any) -> Any:
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _NATIVE = _COMPARISONS | {
     *("add", "sub", "mul", "neg", "abs", "sign", "min", "max", "square", "sqrt", "rsqrt"),
-    *("exp", "exp2", "log", "sin", "cos", "erf", "and", "or", "not", "select_n"),
+    *("exp", "exp2", "log", "sin", "cos", "and", "or", "not", "select_n"),
 }
 _REWRITES: dict[str, Callable[..., Array]] = {
     "add_any": lambda _, x, y: x + y,

@@ -78,5 +78,6 @@ def laplacian(
     periodic: bool = False,
 ) -> Float[Array, "*grid"]:
     """The Laplacian over every axis, with no-flux or periodic edges."""
+    field = jnp.asarray(field)
     stencil = choose_stencil(field.ndim, points)
     return stencil({offset: shift(field, offset, periodic) for offset in stencil.offsets}) / dx**2

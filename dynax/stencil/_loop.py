@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jaxtyping import Array, Float, PyTree
 
@@ -11,6 +12,7 @@ from dynax.core import Adjoint, Loop
 from dynax.stencil._fused import FusedEngine
 from dynax.stencil._path import Backend, choose_path
 from dynax.stencil._rule import Inputs, Rule, Values
+from dynax.stencil._slabs import Slabs
 from dynax.stencil._xla import XlaEngine
 
 
@@ -23,25 +25,39 @@ def stencil_loop(
     *,
     adjoint: Adjoint,
     backend: Backend,
+    devices: int | None = None,
 ) -> Loop:
-    """The loop that advances states like this one by a rule."""
-    grid = state.shape[1:]
+    """The loop that advances states like this one by a rule, on one device or on several."""
+    slabs = Slabs(state.shape[1:], devices, rule.periodic) if devices and devices > 1 else None
+    grid = slabs.padded_grid if slabs else state.shape[1:]
     signals = jax.eval_shape(signals_at, jax.ShapeDtypeStruct((1,), state.dtype))
     inputs = Inputs(constants, list(maps), list(signals))
-    path = choose_path(rule, state, inputs, adjoint, backend)
+    path = choose_path(rule, grid, state.dtype, inputs, adjoint, backend)
     if path.name == "fused":
         engine = FusedEngine(rule, grid, interpret=backend == "interpret")
     else:
         engine = XlaEngine(rule, grid)
-    maps = [engine.pack_map(values) for values in maps]
 
-    def advance(carry: PyTree, times: Float[Array, " steps"]) -> PyTree:
-        inputs = Inputs(constants, maps, list(signals_at(times)))
+    def packed(inputs: Inputs) -> Inputs:
+        return inputs._replace(maps=[engine.pack_map(values) for values in inputs.maps])
+
+    def advance(carry: PyTree, inputs: Inputs, steps: int) -> PyTree:
         if adjoint == "forward":
-            return engine.forward(carry, inputs, len(times))
-        return _advance(engine, len(times), carry, inputs)
+            return engine.forward(carry, inputs, steps)
+        return _advance(engine, steps, carry, inputs)
 
-    return Loop(advance, engine.pack, engine.unpack, path)
+    def on_slab(slab: Array, inputs: Inputs, steps: int) -> Array:
+        return engine.unpack(advance(engine.pack(slab), packed(inputs), steps))
+
+    if slabs:
+        run, enter, leave = functools.partial(slabs.advance, on_slab), slabs.place, slabs.place
+    else:
+        run, enter, leave, inputs = advance, engine.pack, engine.unpack, packed(inputs)
+
+    def at_times(carry: PyTree, times: Float[Array, " steps"]) -> PyTree:
+        return run(carry, inputs._replace(signals=list(signals_at(times))), len(times))
+
+    return Loop(at_times, enter, leave, path)
 
 
 @jax.tree_util.register_static
@@ -69,7 +85,7 @@ def _pull_back(
 ) -> tuple[PyTree, Inputs]:
     carry, inputs, wanted = kept
     cotangent = jax.tree.map(
-        lambda like, value: jax.numpy.zeros_like(like) if type(value) is SymbolicZero else value,
+        lambda like, value: jnp.zeros_like(like) if type(value) is SymbolicZero else value,
         carry,
         cotangent,
     )

@@ -301,7 +301,8 @@ class _Block:
         if size == 1:
             return jnp.int32(0)
         period = size if self.sweep.periodic else 2 * size
-        _, index = _divmod(index + period * math.ceil(self.sweep.tiling.depth / period), period)
+        lowest = -2 * self.sweep.tiling.depth  # the last step, while the pipeline fills
+        _, index = _divmod(index - lowest // period * period, period)
         return index if self.sweep.periodic else jnp.minimum(index, period - 1 - index)
 
 

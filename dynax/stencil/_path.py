@@ -5,7 +5,6 @@ from typing import Literal
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
 
 from dynax._errors import InputError
 from dynax.core import Adjoint, Path
@@ -23,7 +22,8 @@ MOST_VALUES = 2**30  # the kernel indexes one member's padded state with 32 bits
 
 def choose_path(
     rule: Rule,
-    state: Float[Array, "fields *grid"],
+    grid: tuple[int, ...],
+    dtype: np.dtype,
     inputs: Inputs,
     adjoint: Adjoint,
     backend: Backend,
@@ -32,7 +32,9 @@ def choose_path(
         return Path("xla", "backend='xla' was chosen")
     if adjoint == "forward":
         return Path("xla", "adjoint='forward' needs derivatives that the fused kernel lacks")
-    obstacle = (backend == "auto" and _device_obstacle()) or _problem_obstacle(rule, state, inputs)
+    obstacle = (backend == "auto" and _device_obstacle()) or _problem_obstacle(
+        rule, grid, dtype, inputs
+    )
     if not obstacle:
         chosen = "float32 on a supported GPU" if backend == "auto" else f"{backend=} was chosen"
         return Path("fused", chosen)
@@ -54,15 +56,15 @@ def _device_obstacle() -> str | None:
 
 
 def _problem_obstacle(
-    rule: Rule, state: Float[Array, "fields *grid"], inputs: Inputs
+    rule: Rule, grid: tuple[int, ...], dtype: np.dtype, inputs: Inputs
 ) -> str | None:
-    if state.dtype != np.float32:
-        return f"the fused kernel computes in float32, and the state is {state.dtype}"
+    if dtype != np.float32:
+        return f"the fused kernel computes in float32, and the state is {dtype}"
     if jax.__version_info__ < OLDEST_JAX:
         return f"the fused kernel needs JAX 0.11.2 or later, and this is {jax.__version__}"
-    engine = FusedEngine(rule, state.shape[1:])
+    engine = FusedEngine(rule, grid)
     if engine.rows.length(max(rule.fields, len(inputs.maps))) > MOST_VALUES:
-        return f"{math.prod(state.shape)} values are more than the fused kernel can index"
+        return f"{math.prod(grid)} cells are more than the fused kernel can index"
     try:
         engine.check(inputs)
     except NotLanewiseError as error:

@@ -3,6 +3,7 @@
 from dynax.systems._aliev_panfilov import AlievPanfilov
 from dynax.systems._barkley import Barkley
 from dynax.systems._bueno_orovio import BuenoOrovio
+from dynax.systems._fenton_karma import FentonKarma
 from dynax.systems._grid import AbstractGridSystem
 from dynax.systems._kuramoto_sivashinsky import KuramotoSivashinsky
 from dynax.systems._own_kinetics import ReactionDiffusion
@@ -17,6 +18,7 @@ __all__ = [
     "AlievPanfilov",
     "Barkley",
     "BuenoOrovio",
+    "FentonKarma",
     "KuramotoSivashinsky",
     "ReactionDiffusion",
     "Stimulus",

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import PRNGKeyArray
 
 from dynax.core import Parameter, parameter, require_positive
-from dynax.systems._gates import Gate, sigmoid
+from dynax.systems._gates import Gate, fastest, sigmoid
 from dynax.systems._grid import Bounds, State, random_blocks
 from dynax.systems._reaction_diffusion import (
     AbstractReactionDiffusion,
@@ -103,9 +103,6 @@ class BuenoOrovio(AbstractReactionDiffusion):
         )
 
     def decay_rates(self, state: State) -> Sequence[Parameter]:
-        def fastest(*taus: Parameter) -> Parameter:
-            return 1 / jnp.stack(jnp.broadcast_arrays(*taus)).min(axis=0)
-
         return (
             jnp.maximum((self.u_u - self.theta_v) / self.tau_fi, fastest(self.tau_o1, self.tau_o2)),
             fastest(self.tau_v1_minus, self.tau_v2_minus, self.tau_v_plus),

@@ -14,6 +14,10 @@ def sigmoid(x: Scalar, steepness: Parameter) -> Scalar:
     return jax.nn.sigmoid(2 * steepness * x)
 
 
+def fastest(*time_constants: Parameter) -> Parameter:
+    return 1 / jnp.stack(jnp.broadcast_arrays(*time_constants)).min(axis=0)
+
+
 class Gate:
     """Blends from one value to another as u rises through a threshold.
 

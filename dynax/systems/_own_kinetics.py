@@ -67,7 +67,7 @@ class ReactionDiffusion(AbstractReactionDiffusion):
 
     def kinetics(self, *fields: Scalar) -> Sequence[Scalar]:
         rates = self.rates(*fields, **self.parameters)
-        rates = rates if isinstance(rates, tuple | list) else list(jnp.atleast_1d(rates))
+        rates = list(rates) if isinstance(rates, tuple | list) or jnp.ndim(rates) else [rates]
         if len(rates) != len(fields) or any(map(jnp.ndim, rates)):
             raise InputError(
                 f"the kinetics must return one number for each of {', '.join(self.fields)}, not "

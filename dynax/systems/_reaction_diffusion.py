@@ -13,7 +13,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from dynax._errors import InputError
-from dynax.core import Adjoint, Loop, Parameter, as_parameter, require_positive
+from dynax.core import (
+    Adjoint,
+    Loop,
+    Parameter,
+    as_parameter,
+    is_traced,
+    require_count,
+    require_positive,
+)
 from dynax.stencil import (
     Backend,
     Offset,
@@ -66,6 +74,7 @@ class AbstractReactionDiffusion(AbstractGridSystem):
         stimuli: Timed currents into the first field.
         backend: "auto" uses the fused kernel where it applies; "xla" and "fused" insist;
             "interpret" runs the kernel in Pallas's slow interpreter, for testing.
+        devices: How many devices share the grid, each with a slab along its first axis.
     """
 
     diffusion: eqx.AbstractVar[Diffusion]
@@ -77,10 +86,13 @@ class AbstractReactionDiffusion(AbstractGridSystem):
     anisotropy: Parameter | None = eqx.field(default=None, converter=_optional_array)
     stimuli: tuple[Stimulus, ...] = eqx.field(default=(), converter=_as_stimuli)
     backend: Backend = eqx.field(default="auto", static=True)
+    devices: int | None = eqx.field(default=None, static=True)
 
     def __check_init__(self) -> None:
         if self.backend not in get_args(Backend):
             raise InputError(f"backend must be one of {get_args(Backend)}, not {self.backend!r}")
+        if self.devices is not None:
+            require_count("devices", self.devices)
         if not 1 <= len(self.diffusions) <= len(self.fields):
             raise InputError(
                 f"diffusion has {len(self.diffusions)} entries for {len(self.fields)} fields; "
@@ -90,8 +102,11 @@ class AbstractReactionDiffusion(AbstractGridSystem):
             raise InputError("fibres and anisotropy go together; give both or neither")
         for diffusion in self.diffusions:
             require_positive(diffusion=diffusion, allow_zero=True)
-        optional = {"mask": self.mask, "anisotropy": self.anisotropy}
-        require_positive(allow_zero=True, **{k: v for k, v in optional.items() if v is not None})
+        if self.anisotropy is not None:
+            require_positive(anisotropy=self.anisotropy, allow_zero=True)
+        mask = self.mask
+        if mask is not None and not is_traced(mask) and not 0 <= mask.min() <= mask.max() <= 1:
+            raise InputError("the mask must lie between 0 and 1; for a picture, use `picture > 0`")
 
     @abc.abstractmethod
     def kinetics(self, *fields: Scalar) -> Sequence[Scalar]:
@@ -146,6 +161,7 @@ class AbstractReactionDiffusion(AbstractGridSystem):
             lambda times: [s.charge(times, self.dt).astype(state.dtype) for s in self.stimuli],
             adjoint=adjoint,
             backend=self.backend,
+            devices=self.devices,
         )
 
     def split_cells(self, grid: tuple[int, ...]) -> tuple[Self, Callable[[Self], Self]]:

@@ -1,0 +1,86 @@
+"""Where waves rotate: phase, its singularities in 2D, and their filaments in 3D."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+from scipy import sparse
+
+from dynax._errors import InputError
+
+Phase = Float[ArrayLike, "*space"]
+
+
+def phase(movie: Float[ArrayLike, "time *space"]) -> Float[Array, "time *space"]:
+    """Each cell's place in its cycle, from -π to π and 0 at the peak, by the Hilbert transform.
+
+    It is least reliable within half a period of the movie's ends. With two fields of a model,
+    `arctan2(v - v₀, u - u₀)` about a point inside their loop needs only one frame.
+    """
+    movie = jnp.asarray(movie)
+    signal = movie - jnp.nanmean(movie, axis=0)
+    frames = len(movie)
+    # Padding keeps the movie's end from wrapping around into its start.
+    modes = jnp.fft.rfft(jnp.nan_to_num(signal), 2 * frames, axis=0)
+    return jnp.arctan2(jnp.fft.irfft(-1j * modes, 2 * frames, axis=0)[:frames], signal)
+
+
+def winding(phase: Phase, axes: tuple[int, int] = (-2, -1)) -> Int[Array, "*squares"]:
+    """The turns of the phase around each square of four cells: ±1 at a singularity, else 0."""
+    angles = jnp.moveaxis(jnp.asarray(phase), axes, (0, 1))
+    down, across = (_wrap(jnp.diff(angles, axis=axis)) for axis in (0, 1))
+    turns = (jnp.diff(down, axis=1) - jnp.diff(across, axis=0)) / (-2 * jnp.pi)
+    return jnp.moveaxis(jnp.nan_to_num(turns).round().astype(jnp.int32), (0, 1), axes)
+
+
+def _wrap(angle: Array) -> Array:
+    return (angle + jnp.pi) % (2 * jnp.pi) - jnp.pi
+
+
+def phase_singularities(
+    phase: Float[ArrayLike, "y x"],
+) -> tuple[Float[np.ndarray, "points 2"], Int[np.ndarray, " points"]]:
+    """The (y, x) of each spiral tip, in cells, and its sense of rotation."""
+    if np.ndim(phase) != 2:
+        raise InputError(
+            f"singularities are points of one 2D frame, not of shape {np.shape(phase)}"
+        )
+    turns = np.asarray(winding(phase))
+    return np.argwhere(turns) + 0.5, turns[turns != 0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Filament:
+    points: Float[np.ndarray, "points 3"]
+    """The (z, y, x), in cells, where it pierces the grid's squares, in order along it."""
+    closed: bool
+    """Whether it is a ring. Otherwise it ends at the medium's surface."""
+
+
+def filaments(phase: Float[ArrayLike, "z y x"]) -> list[Filament]:
+    """The lines around which scroll waves turn, longest first. Lines that touch count as one."""
+    if np.ndim(phase) != 3:
+        raise InputError(f"filaments are lines in one 3D frame, not in shape {np.shape(phase)}")
+    points, cubes = [], []
+    for normal, axes in enumerate([(1, 2), (0, 2), (0, 1)]):
+        squares, step = np.argwhere(np.asarray(winding(phase, axes))), np.eye(3, dtype=int)[normal]
+        points.append(squares + 0.5 * (1 - step))
+        sides = np.stack([squares + 1, squares + 1 - step], axis=-1)
+        cubes.append(np.ravel_multi_index(tuple(sides.swapaxes(0, 1)), np.add(np.shape(phase), 1)))
+    points, cubes = np.concatenate(points), np.concatenate(cubes)
+    if not len(points):
+        return []
+
+    # Two pierced squares are neighbours on a filament when they bound the same cube.
+    labels = np.unique(cubes.ravel(), return_inverse=True)[1]
+    touches = sparse.csr_array((np.ones(labels.size), (np.arange(labels.size) // 2, labels)))
+    links = touches @ touches.T
+    degrees = np.diff(links.indptr) - 1
+    count, owners = sparse.csgraph.connected_components(links, directed=False)
+    found = []
+    for members in (np.flatnonzero(owners == owner) for owner in range(count)):
+        end = members[np.argmin(degrees[members])]
+        order = sparse.csgraph.depth_first_order(links, end, False, return_predecessors=False)
+        found.append(Filament(points[order], bool(degrees[end] > 1)))
+    return sorted(found, key=lambda filament: -len(filament.points))
