@@ -75,7 +75,9 @@ def test_waves_are_fitted_through_noise_and_missing_values():
     guess = Barkley(a=0.9, eps=0.08, diffusion=0.04, periodic=True)
     fit = dynax.assimilate(guess, recording, every=20, observe=camera)
     for name, value in fit.parameters.items():
-        assert abs(value - getattr(truth, name)) < 4 * fit.uncertainty[name] < 0.5 * value
+        assert abs(value - getattr(truth, name)) < 4 * fit.uncertainty[name]
+    # One steady pulse says little about the threshold, but much about its front.
+    assert fit.uncertainty["eps"] < 0.005 and fit.uncertainty["diffusion"] < 0.002
     assert r_squared(states[:, 1], fit.states[:, 1]) > 0.99
     again = dynax.simulate(
         fit.system, fit.state, 79 * 20, every=20, observe=camera, include_start=True

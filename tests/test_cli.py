@@ -105,7 +105,7 @@ def test_fit_recovers_what_simulate_was_given(run):
     run(
         "simulate barkley --shape 36 36 --steps 800 --every 16 --transient 200 --set a=0.8 eps=0.06"
     )
-    results = run("fit barkley barkley.nc --iterations 100")
+    results = run("fit barkley barkley.nc")
     expected = {"a": 0.8, "b": 0.06, "eps": 0.06, "diffusion": 0.02}
     assert results["parameters"] == pytest.approx(expected, rel=0.02)
     truth, fitted = map(xarray.load_dataset, ("barkley.nc", results["output"]))

@@ -14,7 +14,14 @@ from hypothesis import strategies as st
 import dynax
 from dynax.stencil import _lanewise, _rows, _tiling
 from dynax.stencil._path import OLDEST_JAX
-from dynax.systems import AlievPanfilov, Barkley, BuenoOrovio, ReactionDiffusion, Stimulus
+from dynax.systems import (
+    AlievPanfilov,
+    Barkley,
+    BuenoOrovio,
+    FentonKarma,
+    ReactionDiffusion,
+    Stimulus,
+)
 from tests.helpers import assert_trees_close
 
 needs_mosaic = pytest.mark.skipif(jax.__version_info__ < OLDEST_JAX, reason="needs JAX 0.11.2")
@@ -96,6 +103,7 @@ MODELS = {
     "nine points": lambda shape: AlievPanfilov(),
     "smooth gates": lambda shape: BuenoOrovio(),
     "hard gates": lambda shape: BuenoOrovio(hard_gates=True),
+    "three fields": lambda shape: FentonKarma(),
     "two diffusing fields": lambda shape: ReactionDiffusion(
         gray_scott,
         {"feed": 0.04, "kill": 0.06},

@@ -11,6 +11,7 @@ from dynax.systems import (
     AlievPanfilov,
     Barkley,
     BuenoOrovio,
+    FentonKarma,
     KuramotoSivashinsky,
     ReactionDiffusion,
 )
@@ -21,7 +22,7 @@ def cell_and_cable(system, start):
     """Peak, APD90 and speed. Finitewave and a separate float64 code agree on the references."""
 
     def voltage(state):
-        return dynax.simulate(system, state, 4000, every=1, include_start=True).ys[:, 0]
+        return dynax.simulate(system, state, 6000, every=1, include_start=True).ys[:, 0]
 
     cell = voltage(system.rest_state((1,), jnp.float64).at[0].set(start))[:, 0]
     cable = voltage(system.rest_state((100,), jnp.float64).at[0, :10].set(1))
@@ -40,6 +41,12 @@ def test_bueno_orovio_matches_the_reference_with_either_gates(float64):
     np.testing.assert_allclose(hard[:2], [1.495623, 293.8424], rtol=1e-6)
     np.testing.assert_allclose(hard[2], 0.5325, rtol=5e-3)
     np.testing.assert_allclose(cell_and_cable(BuenoOrovio(), 0.4), hard, rtol=0.02)
+
+
+def test_fenton_karma_matches_finitewave_with_either_gates(float64):
+    hard = cell_and_cable(FentonKarma(hard_gates=True), 0.3)
+    np.testing.assert_allclose(hard[:2], [0.99994259, 244.620992], rtol=1e-7)
+    np.testing.assert_allclose(cell_and_cable(FentonKarma(), 0.3), hard, rtol=0.02)
 
 
 def test_barkley_has_the_published_period_and_mean():
@@ -71,7 +78,7 @@ def test_starts_follow_the_recipes(system, block, means):
     np.testing.assert_allclose(corners.mean(axis=(1, 2)), means, atol=0.04)
 
 
-@pytest.mark.parametrize("system", [AlievPanfilov(), BuenoOrovio()])
+@pytest.mark.parametrize("system", [AlievPanfilov(), BuenoOrovio(), FentonKarma()])
 def test_the_largest_stable_step_runs(system):
     state = system.initial_state(jax.random.key(0), (64, 64))
     limit = 0.999 * float(system.largest_stable_dt(state))

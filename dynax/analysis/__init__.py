@@ -1,6 +1,7 @@
 """Measures of runs and recordings."""
 
 from dynax.analysis._errors import forecast_horizon, jensen_shannon, mae, r_squared, rmse, rnmse
+from dynax.analysis._lyapunov import Spectrum, kaplan_yorke_dimension, lyapunov_spectrum
 from dynax.analysis._maps import WaveMaps, wave_maps
 from dynax.analysis._optical import beat_interval, normalise_optical, smooth_known
 from dynax.analysis._phase import Filament, filaments, phase, phase_singularities, winding
@@ -18,7 +19,7 @@ __all__ = [
     "filaments",
     "forecast_horizon",
     "jensen_shannon",
-    "mae",
+    "mae", "Spectrum", "kaplan_yorke_dimension", "lyapunov_spectrum",
     "normalise_optical",
     "phase",
     "phase_singularities",

@@ -1,10 +1,8 @@
 """Estimate a state and parameters from a recording."""
 
-import functools
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,26 +11,24 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from tqdm import tqdm
 
+from dynax._errors import SimulationError
 from dynax.analysis import r_squared
-from dynax.assimilation._minimise import Tick, Vector, choose, levenberg_marquardt
-from dynax.assimilation._nudging import follow, improve_start, match_first_frame, prediction_errors
-from dynax.assimilation._problem import Frames, Problem, Scalar
+from dynax.assimilation._first_guess import first_guess
+from dynax.assimilation._minimise import Tick, Vector, choose
+from dynax.assimilation._nudging import TUNING_STEPS
+from dynax.assimilation._problem import Frames, Scalar
 from dynax.assimilation._set_up import set_up
 from dynax.assimilation._shooting import Estimate, Stage, first_stage, solve
 from dynax.assimilation._uncertainty import standard_errors
 from dynax.core import (
     Stepper,
-    get_parameters,
     is_traced,
     precision_of,
     raise_if,
     replace_parameters,
     require_count,
 )
-from dynax._errors import SimulationError
-from dynax.systems import AbstractSystem
 
-FIRST_GUESS_STEPS = 20
 GROWTH = 3
 
 
@@ -107,13 +103,19 @@ def assimilate(
         segments = math.ceil(len(problem.frames) / window)
         segments = math.ceil(len(problem.frames) / math.ceil(len(problem.frames) / segments))
         directions = max(40, 4 * len(problem.scalars)) * (uncertainty and bool(problem.scalars))
-        total = 2 * FIRST_GUESS_STEPS + iterations + directions
+        is_partial = math.prod(problem.frames.shape[1:]) < sum(
+            x.size for x in jax.tree.leaves(start)
+        )
+        nudged = iterations // 3 if is_partial else 0
+        total = 3 * TUNING_STEPS + iterations + directions
         with tqdm(
             total=total, desc="fitting", disable=not progress, leave=False, mininterval=1
         ) as bar:
-            problem, scalars, states = _first_guess(problem, start, state is None, bar.update)
+            problem, scalars, states = first_guess(
+                problem, start, state is None, nudged, bar.update
+            )
             stage = first_stage(problem, scalars, states, segments)
-            estimate = _grow_windows(stage, iterations, bar.update)
+            estimate = _grow_windows(stage, iterations - nudged, bar.update)
             estimate = raise_if(estimate, ~jnp.isfinite(estimate.misfit), _no_fit)
             errors = None
             if directions:
@@ -125,47 +127,6 @@ def _no_fit() -> Exception:
     return SimulationError(
         "the model blows up on this recording; check the recording's scale and axes, dx and dt"
     )
-
-
-def _first_guess(
-    problem: Problem, start: PyTree, is_blank: bool, tick: Tick
-) -> tuple[Problem, Vector, PyTree]:
-    """Parameters that predict each next frame well, and the nudged states that go with them."""
-    settings = jnp.zeros(len(problem.scalars) + 1, problem.frames.dtype)
-    if is_blank:
-        start = match_first_frame(problem, settings, start)
-    problem = _with_guessed_parameters(problem, settings, start)
-    start, _, began_active = improve_start(problem, settings, start)
-    # Unless the recording begins at rest, the hidden fields are wrong in the first frames.
-    skip = jnp.where(began_active, len(problem.frames) // 4, 1)
-    for _ in range(2):
-        errors = functools.partial(prediction_errors, problem, start, skip)
-        settings, _ = levenberg_marquardt(errors, settings, FIRST_GUESS_STEPS, tick)
-        start, states, _ = improve_start(problem, settings, start)
-    return problem, settings[:-1], states
-
-
-def _with_guessed_parameters(problem: Problem, settings: Vector, start: PyTree) -> Problem:
-    """Set out from the system's own reading of the data, if that predicts better."""
-    system = problem.model.system
-    if not isinstance(system, AbstractSystem):
-        return problem
-    shape = jax.tree.leaves(jax.eval_shape(lambda state: system.outputs(state), start))[0].shape
-    if math.prod(problem.frames.shape[1:]) != math.prod(shape):
-        return problem
-    frames = jnp.where(problem.known, problem.frames, jnp.nan).reshape(-1, *shape)
-    guesses = eqx.filter_jit(system.guess_parameters)(frames, system.dt * problem.every)
-    guesses = {name: value for name, value in guesses.items() if name in problem.scalars}
-    if not guesses:
-        return problem
-
-    def setting_out_from(values: dict[str, Any]) -> Problem:
-        return eqx.tree_at(lambda p: p.model, problem, replace_parameters(problem.model, values))
-
-    is_better = (
-        follow(setting_out_from(guesses), settings, start)[1] < follow(problem, settings, start)[1]
-    )
-    return setting_out_from(choose(is_better, guesses, get_parameters(problem.model, guesses)))
 
 
 def _grow_windows(stage: Stage, iterations: int, tick: Tick) -> Estimate:
@@ -189,7 +150,7 @@ def _grow_windows(stage: Stage, iterations: int, tick: Tick) -> Estimate:
 
 @jax.jit
 def _still_follows(misfit: Scalar, before: Scalar, spread: Scalar) -> Array:
-    return misfit**2 <= 1.5 * before**2 + 1e-3 * spread**2
+    return misfit**2 <= 1.5 * before**2 + 5e-3 * spread**2
 
 
 @eqx.filter_jit

@@ -2,9 +2,11 @@
 recording, hidden fields included; how well it then predicts the next frame depends smoothly on
 its parameters, even in chaos.
 
-The strength of the push is fitted with them, since too strong a push feeds in noise. `settings`
-are the scalars, then the logit of that gain.
+The push is fitted with them, since too strong or sharp a push feeds in noise.
 """
+
+import dataclasses
+import functools
 
 import equinox as eqx
 import jax
@@ -12,10 +14,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 from optax import tree
 
-from dynax.assimilation._minimise import Quadratic, Vector, choose, quadratic
+from dynax.assimilation._minimise import (
+    Quadratic,
+    Tick,
+    Vector,
+    choose,
+    levenberg_marquardt,
+    quadratic,
+)
 from dynax.assimilation._problem import Frames, Model, Problem, Scalar, confine, instability
+from dynax.core import Adjoint
 from dynax.observe import gaussian_blur
 
+TUNING_STEPS = 15
 FIRST_FRAME_PUSHES = 6
 ANALOGUE_FRAMES = 6
 
@@ -40,49 +51,57 @@ def _push(
     return confine(model.system, moved), error
 
 
-def _follow(problem: Problem, settings: Vector, state: PyTree) -> tuple[PyTree, Frames]:
+def nudged_run(
+    problem: Problem, model: Model, state: PyTree, adjoint: Adjoint
+) -> tuple[PyTree, Frames]:
     """The state after its push at each frame, and the error of each frame's prediction."""
-    model, gain = problem.model_at(settings[:-1]), jax.nn.sigmoid(settings[-1])
+    gain = jax.nn.sigmoid(problem.nudging[0])
 
     def next_frame(state: PyTree, now: tuple) -> tuple[PyTree, tuple[PyTree, Array]]:
         index, frame, known = now
         state, error = _push(problem, model, state, frame, known, gain)
-        return problem.advance(model, state, index, 1, "forward").final, (state, error)
+        return problem.advance(model, state, index, 1, adjoint).final, (state, error)
 
     indices = jnp.arange(len(problem.frames))
     return jax.lax.scan(next_frame, state, (indices, problem.frames, problem.known))[1]
 
 
 @eqx.filter_jit
-def follow(problem: Problem, settings: Vector, state: PyTree) -> tuple[PyTree, Scalar]:
+def follow(problem: Problem, scalars: Vector, state: PyTree) -> tuple[PyTree, Scalar]:
     """The nudged state at each frame, and the mean squared error of its predictions."""
-    states, errors = _follow(problem, settings, state)
+    states, errors = nudged_run(problem, problem.model_at(scalars), state, "forward")
     cost = jnp.sum(errors**2) / problem.count
     return states, jnp.where(jnp.isfinite(cost), cost, jnp.inf)
 
 
-@eqx.filter_jit
-def prediction_errors(problem: Problem, state: PyTree, skip: Array, settings: Vector) -> Quadratic:
-    """The nudged run's errors as a function of the parameters, but for the first `skip` frames."""
+def tune(
+    problem: Problem, scalars: Vector, start: PyTree, skip: Array, tick: Tick
+) -> tuple[Problem, Vector]:
+    """The push and the scalars that best predict all frames but the first `skip`."""
+    errors = functools.partial(_prediction_errors, problem, start, skip)
+    best, _ = levenberg_marquardt(errors, jnp.append(scalars, problem.nudging), TUNING_STEPS, tick)
+    return dataclasses.replace(problem, nudging=best[-2:]), best[:-2]
 
-    def residuals(settings: Vector) -> Float[Array, " residuals"]:
-        errors = _follow(problem, settings, state)[1].reshape(len(problem.frames), -1)
+
+@eqx.filter_jit
+def _prediction_errors(problem: Problem, state: PyTree, skip: Array, x: Vector) -> Quadratic:
+    def residuals(x: Vector) -> Float[Array, " residuals"]:
+        trial, model = dataclasses.replace(problem, nudging=x[-2:]), problem.model_at(x[:-2])
+        errors = nudged_run(trial, model, state, "forward")[1].reshape(len(problem.frames), -1)
         errors = jnp.where(jnp.arange(len(errors))[:, None] >= skip, errors, 0).ravel()
-        # Both penalties scale with the error, so that they vanish for an exact model.
+        # The penalties scale with the error, so that they vanish for an exact model.
         weight = jax.lax.stop_gradient(jnp.sqrt(jnp.sum(errors**2)))
-        unstable = instability(problem.model_at(settings[:-1]).system, state)
-        penalties = jnp.append(0.01 * settings, 0.3 * unstable)
+        penalties = jnp.append(0.01 * x, 0.3 * instability(model.system, state))
         return jnp.concatenate([errors, weight * penalties])
 
-    return quadratic(residuals, settings)
+    return quadratic(residuals, x)
 
 
 @eqx.filter_jit
-def match_first_frame(problem: Problem, settings: Vector, state: PyTree) -> PyTree:
+def match_first_frame(problem: Problem, scalars: Vector, state: PyTree) -> PyTree:
     """Set what is observed of a state from the first frame that has data."""
-    model = problem.model_at(settings[:-1])
-    counts = problem.known.reshape(len(problem.known), -1).sum(axis=1)
-    first = jnp.argmax(counts > 0)
+    model = problem.model_at(scalars)
+    first = jnp.argmax(problem.known.reshape(len(problem.known), -1).any(axis=1))
 
     def push(_: Array, state: PyTree) -> PyTree:
         return _push(problem, model, state, problem.frames[first], problem.known[first], 1.0)[0]
@@ -125,14 +144,12 @@ def analogue(problem: Problem, states: PyTree) -> PyTree:
     return jnp.sum(weights[:, None] * states[moments], axis=0)
 
 
-def improve_start(
-    problem: Problem, settings: Vector, start: PyTree
-) -> tuple[PyTree, PyTree, Array]:
+def improve_start(problem: Problem, scalars: Vector, start: PyTree) -> tuple[PyTree, PyTree, Array]:
     """The best of a start and its analogues, the nudged states from it, and whether it is new."""
-    states, cost = follow(problem, settings, start)
+    states, cost = follow(problem, scalars, start)
     best, borrowed = (start, states, jnp.asarray(False)), analogue(problem, states)
-    for other in (borrowed, match_first_frame(problem, settings, borrowed)):
-        states, other_cost = follow(problem, settings, other)
+    for other in (borrowed, match_first_frame(problem, scalars, borrowed)):
+        states, other_cost = follow(problem, scalars, other)
         best = choose(other_cost < cost, (other, states, jnp.asarray(True)), best)
         cost = jnp.minimum(cost, other_cost)
     return best

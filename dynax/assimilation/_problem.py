@@ -36,6 +36,8 @@ class Problem(eqx.Module):
     spread: Scalar
     """The number and the standard deviation of the known values."""
     t0: Scalar
+    nudging: Float[Array, "2"]
+    """The logits of how hard a run is pushed towards each frame, and of how sharply."""
     every: int = eqx.field(static=True)
     scalars: tuple[str, ...] = eqx.field(static=True)
     maps: tuple[str, ...] = eqx.field(static=True)
@@ -83,13 +85,14 @@ class Problem(eqx.Module):
     def smooth(self, values: Array, axes: int, sigma: float = 1.0) -> Array:
         """Spread independent unit noise over the last axes, keeping about unit variance.
 
-        A little is left as it is, so that sharp detail can still be fitted.
+        A part stays as it is: a little for noisy data, and most where the data is clean.
         """
         if not self.smoothing:
             return values
         periodic = getattr(self.model.system, "periodic", False)
         blurred = gaussian_blur(values, sigma, range(-axes, 0), periodic=periodic)
-        return blurred * (4 * math.pi * sigma**2) ** (axes / 4) + 0.1 * values
+        sharp = 0.1 + 0.9 * jax.nn.sigmoid(self.nudging[1])
+        return (1 - sharp) * (4 * math.pi * sigma**2) ** (axes / 4) * blurred + sharp * values
 
     def smooth_state(self, state: PyTree, sigma: float = 1.0) -> PyTree:
         return self.smooth(state, state.ndim - 1, sigma) if self.smoothing else state

@@ -66,6 +66,7 @@ def set_up(
         model,
         *_split_missing(frames),
         jnp.asarray(t0, frames.dtype),
+        jnp.asarray([0, -1], frames.dtype),
         every=require_count("every", every),
         scalars=tuple(name for name, value in unknowns.items() if not value.ndim),
         maps=tuple(name for name, value in unknowns.items() if value.ndim),

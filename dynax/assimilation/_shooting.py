@@ -17,6 +17,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, PyTree
 
 from dynax.assimilation._minimise import Tick, Vector, choose, lbfgs
+from dynax.assimilation._nudging import nudged_run
 from dynax.assimilation._problem import Frames, Model, Problem, Scalar, confine, instability
 from dynax.core import Adjoint, get_parameters, is_traced
 
@@ -27,6 +28,7 @@ Residuals = Float[Array, " residuals"]
 STATE_PRIOR = 0.3
 MAP_PRIOR = 0.3
 MAP_SMOOTHING = 1.5
+SAMPLES = 8
 LEAST_GAIN = 2e-4
 LEAST_NOISE = 1e-3  # of the recording's spread; a closer fit is not worth its time
 
@@ -50,8 +52,12 @@ class Stage(eqx.Module):
     """The spread of each field."""
     basis: Float[Array, "scalars scalars"]
     """From the leading unknowns to changes in the scalars."""
+    gains: Vector
+    """The scale of each of the other unknowns."""
     tether: Scalar
     """How firmly the scalars are held at the guess, as an inverse standard deviation."""
+    nudged: bool = eqx.field(static=True)
+    """Whether the one window is pushed towards each frame, rather than running free."""
 
     @property
     def segment(self) -> int:
@@ -70,7 +76,7 @@ class Stage(eqx.Module):
 
     def decode(self, x: Vector) -> Estimate:
         problem, guess = self.problem, self.guess
-        scalars, maps, starts = self._unknowns()[1](x)
+        scalars, maps, starts = self._unknowns()[1](self.gains * x)
         maps = {
             name: guess.maps[name] + MAP_PRIOR * problem.smooth(change, change.ndim, MAP_SMOOTHING)
             for name, change in maps.items()
@@ -106,20 +112,26 @@ class Stage(eqx.Module):
     def residuals(self, x: Vector, adjoint: Adjoint) -> tuple[Residuals, Estimate]:
         """In units of their expected size: the data's first, then the jumps and the priors."""
         problem, estimate = self.problem, self.decode(x)
-        predicted, starts, jumps = self.run(estimate, lambda model: model.observe, adjoint)
-        errors: Frames = jnp.where(problem.known, predicted - problem.frames, 0)
+        model = problem.model_at(estimate.scalars, estimate.maps)
+        first = confine(model.system, jax.tree.map(lambda starts: starts[0], estimate.starts))
+        if self.nudged:
+            errors = problem.spread * nudged_run(problem, model, first, adjoint)[1]
+            starts = jax.tree.map(lambda values: values[None], first)
+            jumps = jax.tree.map(jnp.zeros_like, starts)
+        else:
+            predicted, starts, jumps = self.run(estimate, lambda model: model.observe, adjoint)
+            errors: Frames = jnp.where(problem.known, predicted - problem.frames, 0)
 
         # A jump weighs as much as a frame that is off by the same share of its spread.
         jumps = ravel_pytree(jax.tree.map(jnp.divide, jumps, self.scales))[0]
         share = (problem.count / len(errors)) / (jumps.size / len(estimate.restarts))
         jumps *= jnp.sqrt(share) * problem.spread / self.noise
 
-        system = problem.model_at(estimate.scalars, estimate.maps).system
-        unstable = instability(system, jax.tree.map(lambda starts: starts[0], starts))
+        unstable = instability(model.system, first)
         parts = [
             errors.ravel() / self.noise,
             jumps,
-            x[len(estimate.scalars) :],
+            (self.gains * x)[len(estimate.scalars) :],
             (estimate.scalars - self.guess.scalars) * self.tether,
             (0.3 * jnp.sqrt(problem.count) * unstable)[None].astype(x.dtype),
         ]
@@ -143,7 +155,11 @@ def push(stage: Stage, x: Vector, direction: Vector) -> tuple[Residuals, Residua
 
 
 @eqx.filter_jit
-def _from_nudged_run(problem: Problem, scalars: Vector, states: PyTree, segments: int) -> Stage:
+def stage_from(
+    problem: Problem, scalars: Vector, states: PyTree, segments: int, nudged: bool = False
+) -> Stage:
+    """A stage whose guess is a nudged run's states."""
+
     def spread(values: Array) -> Array:
         axes = (0, *range(2, values.ndim)) if problem.smoothing else 0
         spreads = values.std(axes, keepdims=True)
@@ -154,15 +170,16 @@ def _from_nudged_run(problem: Problem, scalars: Vector, states: PyTree, segments
     maps = jax.tree.map(jnp.zeros_like, get_parameters(problem.model, problem.maps))
     guess = Estimate(scalars, maps, starts, jnp.ones(segments, bool), problem.spread)
     basis = jnp.eye(len(scalars), dtype=scalars.dtype)
+    gains = jnp.ones_like(ravel_pytree((scalars, maps, starts))[0])
     # A real recording's errors are correlated, and would drag a parameter that hardly matters to
     # absurd values. So moving one by a factor e must gain a small share of the cost.
     tether = jnp.sqrt(1 + LEAST_GAIN * problem.count)
-    return Stage(problem, guess, jax.tree.map(spread, states), basis, tether)
+    return Stage(problem, guess, jax.tree.map(spread, states), basis, gains, tether, nudged)
 
 
 def first_stage(problem: Problem, scalars: Vector, states: PyTree, segments: int) -> Stage:
     """Every segment is a window, and starts from the nudged run's state."""
-    stage = _from_nudged_run(problem, scalars, states, segments)
+    stage = stage_from(problem, scalars, states, segments)
     # Where the model is only a likeness of the data, what predicts the next frame best may do
     # worse over a window than the parameters that we were given.
     nudged = assess(stage, stage.guess)[1]
@@ -182,6 +199,19 @@ def is_exact(stage: Stage, estimate: Estimate) -> bool:
     """Whether an estimate is known to be as close to the data as we try to get."""
     least = LEAST_NOISE * stage.problem.spread
     return not is_traced(estimate) and bool(estimate.misfit <= least)
+
+
+@jax.jit
+def _signs(like: Residuals, seed: int) -> Residuals:
+    return jax.random.rademacher(jax.random.key(seed), like.shape, like.dtype)
+
+
+@jax.jit(static_argnums=1)
+def _equalise(samples: list[Vector], count: int) -> Vector:
+    """`Jᵀ` times random signs has the Hessian's diagonal as its mean square."""
+    diagonal = jnp.mean(jnp.stack(samples)[:, count:] ** 2, axis=0)
+    typical = jnp.mean(jnp.sqrt(diagonal)) ** 2
+    return jnp.pad(jax.lax.rsqrt(diagonal / typical + 0.1), (count, 0), constant_values=1)
 
 
 @jax.jit(static_argnums=1)
@@ -211,6 +241,8 @@ def centre(stage: Stage, guess: Estimate) -> tuple[Stage, Scalar]:
     residuals, guess = assess(stage, guess)
     stage = dataclasses.replace(stage, guess=guess)
     origin = stage.origin()
+    samples = [pull(stage, origin, _signs(residuals, k), np.False_)[1] for k in range(SAMPLES)]
+    stage = dataclasses.replace(stage, gains=_equalise(samples, len(guess.scalars)))
     probes = _probes(pull(stage, origin, residuals, np.False_)[1], len(guess.scalars))
     basis, curvature = _whiten([push(stage, origin, probe)[1] for probe in probes])
     return dataclasses.replace(stage, basis=basis), curvature

@@ -13,8 +13,10 @@ SYSTEMS = {
     "aliev-panfilov": "AlievPanfilov",
     "barkley": "Barkley",
     "bueno-orovio": "BuenoOrovio",
+    "cylinder-flow": "CylinderFlow",
     "fenton-karma": "FentonKarma",
     "kuramoto-sivashinsky": "KuramotoSivashinsky",
+    "lorenz96": "Lorenz96",
 }
 STUDIES = ("cylinder", "lyapunov")
 

@@ -26,9 +26,15 @@ def stencil_loop(
     adjoint: Adjoint,
     backend: Backend,
     devices: int | None = None,
+    sealed: bool = False,
 ) -> Loop:
-    """The loop that advances states like this one by a rule, on one device or on several."""
-    slabs = Slabs(state.shape[1:], devices, rule.periodic) if devices and devices > 1 else None
+    """The loop that advances states like this one by a rule, on one device or on several.
+
+    `sealed` says that the maps hold conductances, which stop all flux at a no-flux edge themselves.
+    """
+    # Mirrored conductances would point the wrong way, and spoil the symmetry that the adjoint needs.
+    wraps = rule.periodic or sealed
+    slabs = Slabs(state.shape[1:], devices, wraps) if devices and devices > 1 else None
     grid = slabs.padded_grid if slabs else state.shape[1:]
     signals = jax.eval_shape(signals_at, jax.ShapeDtypeStruct((1,), state.dtype))
     inputs = Inputs(constants, list(maps), list(signals))

@@ -4,6 +4,11 @@ from dynax.systems._aliev_panfilov import AlievPanfilov
 from dynax.systems._barkley import Barkley
 from dynax.systems._bueno_orovio import BuenoOrovio
 from dynax.systems._fenton_karma import FentonKarma
+from dynax.systems._cylinder_flow import CylinderFlow
+from dynax.systems._obstacle import Obstacle
+from dynax.systems._lorenz96 import Lorenz96
+from dynax.systems._ode import AbstractODE
+from dynax.systems._own_field import ODE
 from dynax.systems._grid import AbstractGridSystem
 from dynax.systems._kuramoto_sivashinsky import KuramotoSivashinsky
 from dynax.systems._own_kinetics import ReactionDiffusion
@@ -19,6 +24,7 @@ __all__ = [
     "Barkley",
     "BuenoOrovio",
     "FentonKarma",
+    "CylinderFlow", "Obstacle", "Lorenz96", "AbstractODE", "ODE",
     "KuramotoSivashinsky",
     "ReactionDiffusion",
     "Stimulus",

@@ -162,6 +162,7 @@ class AbstractReactionDiffusion(AbstractGridSystem):
             adjoint=adjoint,
             backend=self.backend,
             devices=self.devices,
+            sealed=weights is not None,
         )
 
     def split_cells(self, grid: tuple[int, ...]) -> tuple[Self, Callable[[Self], Self]]:
