@@ -16,11 +16,10 @@ from dynax.core import (
     cast_floats,
     parameter,
     require_positive,
-    scan_steps,
 )
 from dynax.systems._d2q9 import SOUND_SPEED, Moments, equilibrium
 from dynax.systems._flow_boundary import Boundary, find_boundary, inflow_profile
-from dynax.systems._flow_step import crop_rows, make_step, pad_rows
+from dynax.systems._flow_step import crop_rows, make_advance, pad_rows
 from dynax.systems._grid import AbstractGridSystem, State, random_blocks
 from dynax.systems._obstacle import Obstacle
 
@@ -63,10 +62,11 @@ class CylinderFlow(AbstractGridSystem):
 
     def loop(self, state: State, adjoint: Adjoint) -> Loop:
         lattice = _Lattice(self, state)
-        viscosity = lattice.speed * lattice.obstacle.radius / jnp.asarray(self.reynolds, state.dtype)
-        step = make_step(lattice.boundary(), lattice.solid, 1 / (3 * viscosity + 0.5))
+        viscosity = (
+            lattice.speed * lattice.obstacle.radius / jnp.asarray(self.reynolds, state.dtype)
+        )
         return Loop(
-            scan_steps(lambda moments, _: step(moments)),
+            make_advance(lattice.boundary(), lattice.solid, 1 / (3 * viscosity + 0.5)),
             enter=lambda state: Moments(*map(pad_rows, lattice.moments(state))),
             leave=lambda moments: jnp.stack([crop_rows(m) for m in moments]) * lattice.units,
         )

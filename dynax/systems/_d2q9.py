@@ -65,9 +65,12 @@ def population(moments: Moments, direction: int | slice = slice(None)) -> Cells:
     return _combine(weights, [*moments, xx + yy, xxy, xyy])
 
 
-def moments_of(populations: Sequence[Cells] | Float[Array, "9 *cells"]) -> Moments:
-    dtype = populations[0].dtype
-    return Moments(*(_combine(row.astype(dtype), list(populations)) for row in _TO_MOMENTS))
+def moments_of(populations: list[Cells] | Float[Array, "9 cells"]) -> Moments:
+    weights = _TO_MOMENTS.astype(populations[0].dtype)
+    if isinstance(populations, list):
+        return Moments(*(_combine(row, populations) for row in weights))
+    # Not a matrix product, which a GPU would round to fewer digits.
+    return Moments(*(weights[..., None] * populations).sum(axis=1))
 
 
 def _combine(weights: np.ndarray, terms: Sequence[Cells]) -> Cells:

@@ -16,13 +16,16 @@ Links = Float[Array, "9 cells"]
 
 
 class Boundary(NamedTuple):
-    rows: Int[Array, "9 cells"]
-    """Where each population comes from. Direction 0 gives the cells themselves."""
-    columns: Int[Array, "9 cells"]
+    sources: Int[Array, "9 cells"]
+    """The flat index that each population comes from. Direction 0 gives the cells themselves."""
     blend: tuple[Links, Links, Links, Links]
     """The weights of what streams in along a link, what streams in from the other side, what
     the cell sends against the link, and what it sends along it."""
     inflow: Links
+    outlet_shares: Float[Array, " cells"]
+    """The weights that give a mean over the outlet."""
+    mean_outflow: Float[Array, ""]
+    """The speed at the outlet that balances the inflow."""
     from_outlet: Bool[Array, "9 cells"]
     from_obstacle: Bool[Array, "9 cells"]
 
@@ -37,19 +40,22 @@ class Boundary(NamedTuple):
         return -jnp.stack([jnp.sum(c.astype(sent.dtype) * exchanged) for c in (CX, CY)])
 
     def _exchange(self, moments: Moments) -> tuple[Links, Links]:
-        sources = (self.rows, self.columns)
-        around = Moments(*(field.at[sources].get(mode="promise_in_bounds") for field in moments))
+        around = Moments(
+            *(field.ravel().at[self.sources].get(mode="promise_in_bounds") for field in moments)
+        )
         own = Moments(*(field[:1] for field in around))
-        pressure = jnp.where(self.from_outlet, self._outlet_pressure(own.ux[0]), around.pressure)
+        pressure = jnp.where(self.from_outlet, self._outlet_pressure(around.ux), around.pressure)
         streamed, sent = population(around._replace(pressure=pressure)), population(own)
         parts = (streamed, streamed[OPPOSITE], sent[OPPOSITE], sent)
         return sum((w * part for w, part in zip(self.blend, parts, strict=True)), self.inflow), sent
 
-    def _outlet_pressure(self, ux: Float[Array, " cells"]) -> Float[Array, ""]:
-        """That of a plane sound wave which carries the excess outflow, so that none reflects."""
-        is_outlet = self.from_outlet.any(axis=0)
-        excess = jnp.where(is_outlet, ux, 0).sum() - self.inflow.sum()
-        return SOUND_SPEED * excess / is_outlet.sum().astype(ux.dtype)
+    def _outlet_pressure(self, ux: Links) -> Links:
+        """That of a plane sound wave which carries the excess outflow, so that none reflects.
+
+        Fluid that a vortex draws back in pays for its speed, or it would feed the vortex.
+        """
+        wave = SOUND_SPEED * jnp.sum(self.outlet_shares * (ux[0] - self.mean_outflow))
+        return wave - 0.5 * jnp.minimum(ux, 0) ** 2
 
 
 def inflow_profile(y: Float[Array, "..."], height: int, channel: bool) -> Float[Array, "..."]:
@@ -81,7 +87,16 @@ def find_boundary(obstacle: Obstacle, speed: Float[Array, ""], channel: bool) ->
     pushed = 6 * WEIGHTS[:, None].astype(dtype) * speed * inflow_profile(midway, height, channel)
     inflow = jnp.where(from_inlet, pushed, 0)
     from_outlet = (x == length) & ~blocked
-    return Boundary(rows, columns, _bounce(blocked, fraction), inflow, from_outlet, from_obstacle)
+    is_outlet = from_outlet.any(axis=0).astype(dtype)
+    return Boundary(
+        sources=rows * length + columns,
+        blend=_bounce(blocked, fraction),
+        inflow=inflow,
+        outlet_shares=is_outlet / is_outlet.sum(),
+        mean_outflow=inflow.sum() / is_outlet.sum(),
+        from_outlet=from_outlet,
+        from_obstacle=from_obstacle,
+    )
 
 
 def _bounce(blocked: Bool[Array, "9 cells"], fraction: Links) -> tuple[Links, Links, Links, Links]:

@@ -11,7 +11,10 @@ from dynax.systems._d2q9 import CX, CY, Moments, collide, moments_of, population
 from dynax.systems._flow_boundary import Boundary
 
 Padded = Float[Array, "y+2 x"]
-BULK, SOLID = -2, -1
+Stream = Callable[[Moments], Moments]
+
+IN_BULK = -1
+GPU_UNROLL = 8  # a lone step would copy its result back, since it cannot run in place
 
 
 def pad_rows(field: Array, value: bool = False) -> Array:
@@ -23,41 +26,59 @@ def crop_rows(field: Padded) -> Float[Array, "y x"]:
     return field[1:-1]
 
 
-def make_step(
+def make_advance(
     boundary: Boundary, solid: Bool[Array, "y x"], rate: Float[Array, ""]
-) -> Callable[[Moments], Moments]:
-    """Stream, then collide, moments that have spare rows."""
-    solid = pad_rows(solid, True)
-    boundary = boundary._replace(rows=boundary.rows + 1)
-    listed = (boundary.rows[0], boundary.columns[0])
+) -> Callable[[Moments, Float[Array, " steps"]], Moments]:
+    """The `advance` of a `Loop` over moments with spare rows. A step streams, then collides."""
+    boundary = boundary._replace(sources=boundary.sources + solid.shape[1])
+    make_stream, unroll = (_stream_in_passes, 1) if on_cpu() else (_stream_in_one_pass, GPU_UNROLL)
+    stream = make_stream(boundary, pad_rows(solid, True))
 
-    def step_in_passes(moments: Moments) -> Moments:
+    def step(moments: Moments, _: None) -> tuple[Moments, None]:
+        # Without the barrier XLA merges unrolled steps, and computes each many times over.
+        return jax.lax.optimization_barrier(collide(stream(moments), rate)), None
+
+    @jax.checkpoint
+    def advance(moments: Moments, times: Float[Array, " steps"]) -> Moments:
+        return jax.lax.scan(jax.checkpoint(step), moments, length=len(times), unroll=unroll)[0]
+
+    return advance
+
+
+def _stream_in_passes(boundary: Boundary, solid: Bool[Array, "y+2 x"]) -> Stream:
+    """On a CPU each array is a pass of its own, so the populations are computed once and kept."""
+
+    def stream(moments: Moments) -> Moments:
         bulk = moments_of([_pull(population(moments, i), i) for i in range(9)])
-        edge = moments_of(boundary.arrivals(moments))
-        merged = (
-            jnp.where(solid, 0, b).at[listed].set(e, unique_indices=True, mode="promise_in_bounds")
-            for b, e in zip(bulk, edge, strict=True)
-        )
-        return collide(Moments(*merged), rate)
+        listed = moments_of(boundary.arrivals(moments))
+        pairs = zip(bulk, listed, strict=True)
+        return Moments(*(_put(jnp.where(solid, 0, b), boundary, values) for b, values in pairs))
 
-    if on_cpu():
-        return step_in_passes
+    return stream
 
-    slots = jnp.arange(len(listed[0]), dtype=jnp.int32)
-    slots = jnp.where(solid, SOLID, BULK).astype(slots.dtype).at[listed].set(slots)
 
-    def step_in_one_pass(moments: Moments) -> Moments:
-        edge = jnp.stack(moments_of(boundary.arrivals(moments)))
-        edge = jax.lax.optimization_barrier(jnp.pad(edge, ((0, 0), (0, 1))))
+def _stream_in_one_pass(boundary: Boundary, solid: Bool[Array, "y+2 x"]) -> Stream:
+    """On a GPU the populations stay in registers, and listed cells look up their moments."""
+    count = boundary.sources.shape[1]
+    # Solid cells find zeros in the slot after the last.
+    slots = jnp.where(solid, count, IN_BULK).astype(jnp.int32)
+    slots = _put(slots, boundary, jnp.arange(count, dtype=slots.dtype))
+
+    def stream(moments: Moments) -> Moments:
+        listed = jnp.pad(jnp.stack(moments_of(boundary.arrivals(moments))), ((0, 0), (0, 1)))
         pulled = [Moments(*(_pull(field, i) for field in moments)) for i in range(9)]
         bulk = moments_of([population(source, i) for i, source in enumerate(pulled)])
-        merged = (
-            jnp.where(slots == BULK, b, e.at[slots].get(mode="clip"))
-            for b, e in zip(bulk, edge, strict=True)
+        pairs = zip(bulk, jax.lax.optimization_barrier(listed), strict=True)
+        return Moments(
+            *(jnp.where(slots == IN_BULK, b, jnp.take(v, slots, mode="clip")) for b, v in pairs)
         )
-        return jax.lax.optimization_barrier(collide(Moments(*merged), rate))
 
-    return step_in_one_pass
+    return stream
+
+
+def _put(field: Array, boundary: Boundary, values: Array) -> Array:
+    listed = field.ravel().at[boundary.sources[0]]
+    return listed.set(values, unique_indices=True, mode="promise_in_bounds").reshape(field.shape)
 
 
 def _pull(field: Padded, direction: int) -> Padded:
