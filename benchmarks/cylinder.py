@@ -6,7 +6,7 @@ and ends held at equilibrium. All start from uniform flow, and return the change
 
 import contextlib
 import functools
-import sys
+import io
 from typing import Any
 
 import jax
@@ -18,26 +18,27 @@ from benchmarks._case import Case, Job, jax_job, on_gpu
 from dynax.systems._cylinder_flow import CylinderFlow
 from dynax.systems._obstacle import Obstacle
 
-SPEED, REYNOLDS = 0.04, 100.0
+SPEED = 0.04
+# Time does not depend on the viscosity. At this one the two collisions damp sound alike.
+VISCOSITY = 0.15
+RATE = 1 / (3 * VISCOSITY + 0.5)
 VELOCITIES = [(y, x) for y in (0, 1, -1) for x in (0, 1, -1)]
 PLAIN_SETTINGS = (
     [("stacked", 8), ("roll", 2), ("roll", 8)]
     if on_gpu()
     else [("stacked", 1), ("roll", 1), ("rows", 1), ("rows", 2)]
 )
+XLB_UNROLLS = (1, 2) if on_gpu() else (1,)
 Shape = tuple[int, int]
 
 
-def cylinder(shape: Shape) -> tuple[np.ndarray, float, float]:
-    """The mask, its radius and the relaxation rate."""
-    obstacle = Obstacle.one_cylinder(shape)
-    radius = float(obstacle.radius)
-    return np.asarray(obstacle.mask), radius, 1 / (3 * SPEED * radius / REYNOLDS + 0.5)
+def cylinder(shape: Shape) -> np.ndarray:
+    return np.asarray(Obstacle.one_cylinder(shape).mask)
 
 
 def ours(shape: Shape, steps: int) -> Job:
-    solid, radius, _ = cylinder(shape)
-    flow = CylinderFlow(Obstacle(solid, radius=radius), reynolds=REYNOLDS, speed=SPEED)
+    obstacle = Obstacle(cylinder(shape))
+    flow = CylinderFlow(obstacle, reynolds=SPEED * obstacle.radius / VISCOSITY, speed=SPEED)
 
     def run(flow: CylinderFlow, state: jax.Array) -> jax.Array:
         return dynax.simulate(flow, state, steps).final[0] - state[0]
@@ -53,7 +54,7 @@ def equilibrium(density: Any, ux: Any, uy: Any) -> list[Any]:
 
 
 def plain(shape: Shape, steps: int) -> list[Job]:
-    solid, _, rate = cylinder(shape)
+    solid = cylinder(shape)
     far = equilibrium(1.0, SPEED, 0.0)
     opposite = [VELOCITIES.index((-y, -x)) for y, x in VELOCITIES]
     # One bit per blocked direction, so that the geometry costs a byte per cell.
@@ -79,7 +80,7 @@ def plain(shape: Shape, steps: int) -> list[Job]:
                 for i in range(1, 9)
             ]
             pairs = zip(arrived, equilibrium(*moments(arrived)), far, strict=True)
-            f = [jnp.where(is_end, end, now + rate * (goal - now)) for now, goal, end in pairs]
+            f = [jnp.where(is_end, end, now + RATE * (goal - now)) for now, goal, end in pairs]
             return jax.lax.optimization_barrier(jnp.stack(f) if style == "stacked" else f), None
 
         f = jax.lax.scan(step, f if style == "stacked" else list(f), length=steps, unroll=unroll)[0]
@@ -98,10 +99,10 @@ def with_xlb(backend_name: str, shape: Shape, steps: int) -> Job | list[Job]:
     from xlb.operator.boundary_condition import EquilibriumBC, HalfwayBounceBackBC
     from xlb.operator.stepper import IncompressibleNavierStokesStepper
 
-    solid, _, rate = cylinder(shape)
+    solid = cylinder(shape)
     backend, policy = xlb.ComputeBackend[backend_name], xlb.PrecisionPolicy.FP32FP32
     warp.config.quiet = True
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(io.StringIO()):
         lattice = xlb.velocity_set.D2Q9(policy, backend)
         xlb.init(lattice, backend, policy)
         grid = xlb.grid.grid_factory(shape[::-1])
@@ -127,11 +128,11 @@ def with_xlb(backend_name: str, shape: Shape, steps: int) -> Job | list[Job]:
 
         def run(f: jax.Array, masks: Any, solid: jax.Array, unroll: int) -> jax.Array:
             def step(index: jax.Array, f: jax.Array) -> jax.Array:
-                return jax.lax.optimization_barrier(stepper(f, f, *masks, rate, index)[1])
+                return jax.lax.optimization_barrier(stepper(f, f, *masks, RATE, index)[1])
 
             return change_in_ux(jax.lax.fori_loop(0, steps, step, f, unroll=unroll), solid)
 
-        return [jax_job(functools.partial(run, unroll=n), start, masks, solid) for n in (1, 2)]
+        return [jax_job(functools.partial(run, unroll=n), start, masks, solid) for n in XLB_UNROLLS]
 
     start, solid = warp.array(start[..., None], dtype=first.dtype), jnp.asarray(solid)
 
@@ -139,7 +140,7 @@ def with_xlb(backend_name: str, shape: Shape, steps: int) -> Job | list[Job]:
         now, spare = first, second
         warp.copy(now, start)
         for index in range(steps):
-            spare, now = stepper(now, spare, *masks, rate, index)
+            spare, now = stepper(now, spare, *masks, RATE, index)
         warp.synchronize()
         return change_in_ux(warp.to_jax(now), solid).block_until_ready()
 
@@ -160,8 +161,8 @@ def case(name: str, shape: Shape, steps: int) -> Case:
         peers,
         # The limit for nine populations. Our five moments and their slot take 44 bytes.
         bytes_per_update=72,
-        # The schemes damp the sound of the sudden start differently.
-        tolerance=0.1,
+        # The peers' equilibrium is the compressible one, and their collision is another.
+        tolerance=0.05,
     )
 
 
@@ -169,5 +170,5 @@ CASES = [
     case("cylinder", (180, 520), 192),
     case("cylinder-large", (4096, 4096), 576)
     if on_gpu()
-    else case("cylinder-large", (1024, 1024), 48),
+    else case("cylinder-large", (1024, 1024), 16),
 ]

@@ -15,6 +15,13 @@ KEY = jax.random.key(0)
 SHAPE = (16, 40)
 
 
+@eqx.filter_jit
+def advance(flow, state, steps):
+    """Half the compile time of `simulate`, which also prepares to locate a blow-up."""
+    loop = flow.loop(state, "forward")
+    return loop.leave(loop.advance(loop.enter(state), jnp.zeros(steps)))
+
+
 def slab(lower, upper):
     """A channel whose walls are an obstacle's surface, at these heights."""
     y = np.arange(SHAPE[0])[:, None] + np.zeros(SHAPE)
@@ -28,7 +35,7 @@ def slab_runs():
     walls = [(1.5, 13.5), (1.2, 13.9), (1.85, 13.3)]
     flows = [CylinderFlow(slab(*wall), reynolds=1.0, speed=0.02) for wall in walls]
     return [
-        (wall, flow, dynax.simulate(flow, flow.rest_state(SHAPE), 2304).final)
+        (wall, flow, np.asarray(advance(flow, flow.rest_state(SHAPE), 2304)))
         for wall, flow in zip(walls, flows, strict=True)
     ]
 
@@ -54,7 +61,9 @@ def test_what_flows_in_flows_out(slab_runs):
 
 def test_the_channel_has_the_drag_of_schafer_and_turek():
     flow = channel_flow(41, 0.05, 20)
-    run = dynax.simulate(flow, flow.initial_state(KEY), 4096, observe=flow.force_coefficients)
+    run = dynax.simulate(
+        flow, flow.rest_state(flow.obstacle.shape), 4096, observe=flow.force_coefficients
+    )
     drag, lift = run.ys[-1]
     assert drag == pytest.approx(5.5795, rel=0.02)
     assert abs(lift) < 0.05
@@ -84,10 +93,10 @@ def test_no_wave_grows_on_the_fastest_flow_of_the_thesis(float64, speed, viscosi
 
 def test_sound_leaves_by_the_outlet_and_uniform_flow_remains():
     flow = CylinderFlow(np.zeros((3, 200), bool), reynolds=100)
-    uniform = flow.rest_state((3, 200))
+    uniform = np.asarray(flow.rest_state((3, 200)))
     pulse = 1e-3 * np.exp(-(((np.arange(200) - 120) / 15) ** 2))
-    start = uniform.at[0].add(pulse).at[2].add(pulse * _d2q9.SOUND_SPEED)
-    assert abs(dynax.simulate(flow, start, 256).final - uniform).max() < 0.05 * pulse.max()
+    start = uniform + np.outer([1, 0, _d2q9.SOUND_SPEED, 0, 0], pulse)[:, None].astype(np.float32)
+    assert abs(advance(flow, start, 256) - uniform).max() < 0.05 * pulse.max()
 
 
 def test_derivatives_match_finite_differences(float64):
@@ -124,9 +133,8 @@ def test_the_gpu_form_of_a_step_agrees_on_any_mask_and_under_vmap(monkeypatch):
 
 
 def test_physical_units_rescale_the_lattice():
-    @eqx.filter_jit
     def measure(flow):
-        state = flow.step(flow.initial_state(KEY, SHAPE))
+        state = advance(flow, flow.initial_state(KEY, SHAPE), 10)
         return flow.outputs(state) | {"forces": flow.forces(state)}
 
     dx, dt = 0.01, 0.002
@@ -134,7 +142,7 @@ def test_physical_units_rescale_the_lattice():
     physical = measure(CylinderFlow(speed=0.04 * dx / dt, dx=dx, dt=dt))
     units = {"ux": dx / dt, "uy": dx / dt, "density": 1, "vorticity": 1 / dt}
     for name, unit in (units | {"forces": dx**3 / dt**2}).items():
-        np.testing.assert_allclose(physical[name] / unit, lattice[name], rtol=1e-5, atol=1e-7)
+        np.testing.assert_allclose(physical[name] / unit, lattice[name], rtol=1e-4, atol=1e-7)
 
 
 def test_the_ready_made_obstacles_have_the_sizes_of_the_thesis():

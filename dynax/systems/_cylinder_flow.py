@@ -1,7 +1,8 @@
 """Flow past an obstacle, by the lattice Boltzmann method."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from dynax.core import (
     Parameter,
     cast_floats,
     parameter,
+    precision_of,
     require_positive,
 )
 from dynax.systems._d2q9 import SOUND_SPEED, Moments, equilibrium
@@ -23,11 +25,26 @@ from dynax.systems._flow_step import crop_rows, make_advance, pad_rows
 from dynax.systems._grid import AbstractGridSystem, State, random_blocks
 from dynax.systems._obstacle import Obstacle
 
+Result = TypeVar("Result")
+
 FASTEST_INFLOW = 0.125  # cells per step; the flow beside a body is over twice as fast
 
 
 def _as_obstacle(value: Any) -> Obstacle | None:
     return value if value is None or isinstance(value, Obstacle) else Obstacle(value)
+
+
+def _measurement(method: Callable[[Any, State], Result]) -> Callable[[Any, State], Result]:
+    """Check the state, and compile a method to run in the state's precision."""
+    compiled = eqx.filter_jit(method)
+
+    @functools.wraps(method)
+    def measure(flow: "CylinderFlow", state: State) -> Result:
+        flow.check_state(state)
+        with precision_of(state, flow):
+            return compiled(flow, state)
+
+    return measure
 
 
 class CylinderFlow(AbstractGridSystem):
@@ -71,26 +88,31 @@ class CylinderFlow(AbstractGridSystem):
             leave=lambda moments: jnp.stack([crop_rows(m) for m in moments]) * lattice.units,
         )
 
+    @_measurement
     def forces(self, state: State) -> Float[Array, " 2"]:
         """Drag and lift on the whole obstacle, per unit depth and density. It is an observer."""
-        self.check_state(state)
         lattice = _Lattice(self, state)
         force = lattice.boundary().force(lattice.moments(state))
         return force * jnp.asarray(self.dx**3 / self.dt**2, state.dtype)
 
+    @_measurement
     def force_coefficients(self, state: State) -> Float[Array, " 2"]:
         """`forces` over `½·speed²·diameter`. It is an observer."""
         forces, radius = self.forces(state), self.obstacle_on(state.shape[1:]).radius
         return forces / jnp.asarray(self.speed**2 * radius * self.dx, state.dtype)
 
     def outputs(self, state: State) -> dict[str, Float[Array, "y x"]]:
+        return dict(zip(("ux", "uy", "density", "vorticity"), self._outputs(state), strict=True))
+
+    @_measurement
+    def _outputs(self, state: State) -> tuple[Float[Array, "y x"], ...]:
         lattice = _Lattice(self, state)
         ux, uy = state[:2]
         wrapped = (jnp.roll(ux, -1, 0) - jnp.roll(ux, 1, 0)) / 2
         across = jnp.asarray(jnp.gradient(ux, axis=0)) if self.channel else wrapped
         curl = (jnp.asarray(jnp.gradient(uy, axis=1)) - across) / jnp.asarray(self.dx, state.dtype)
         density = 1 + lattice.moments(state).pressure / SOUND_SPEED**2
-        return {"ux": ux, "uy": uy, "density": density, "vorticity": curl * ~lattice.solid}
+        return ux, uy, density, jnp.where(lattice.solid, 0, curl)
 
     def obstacle_on(self, shape: Sequence[int]) -> Obstacle:
         """The obstacle that a grid of this shape holds."""
@@ -111,7 +133,7 @@ class CylinderFlow(AbstractGridSystem):
 
     def rest_state(self, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> State:
         """The inflow everywhere."""
-        return self._inflow_everywhere(shape, jnp.zeros((), dtype))
+        return self._inflow_everywhere(tuple(shape), jnp.zeros((), dtype))
 
     def largest_stable_dt(self, state: State) -> Float[Array, ""]:
         peak = self.speed * (1.5 if self.channel else 1.0)
@@ -128,6 +150,7 @@ class CylinderFlow(AbstractGridSystem):
         super().check_state(state)
         self.check_shape(state.shape[1:])
 
+    @eqx.filter_jit
     def _inflow_everywhere(self, shape: Sequence[int], slope: Float[Array, "..."]) -> State:
         fluid = ~jnp.asarray(self.obstacle_on(shape).mask)
         y = jnp.arange(shape[0], dtype=slope.dtype)[:, None]

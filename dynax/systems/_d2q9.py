@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-CY, CX = np.array([(y, x) for y in (0, 1, -1) for x in (0, 1, -1)]).T
+CY, CX = np.array([(y, x) for y in (0, 1, -1) for x in (0, 1, -1)], np.int32).T
 """The nine velocities. The first is at rest."""
-OPPOSITE = np.array([0, 2, 1, 6, 8, 7, 3, 5, 4])
+OPPOSITE = np.array([0, 2, 1, 6, 8, 7, 3, 5, 4], np.int32)
 WEIGHTS = 4 / 9 / 4.0 ** (CX**2 + CY**2)
 SOUND_SPEED = 3**-0.5
 
