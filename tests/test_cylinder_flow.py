@@ -6,13 +6,22 @@ import pytest
 
 import dynax
 from dynax.core import replace_parameters
-from dynax.studies._cylinder import channel_flow, frequency
+from dynax.studies._cylinder import frequency, run
 from dynax.systems import _d2q9, _flow_step
 from dynax.systems._cylinder_flow import CylinderFlow
 from dynax.systems._obstacle import Obstacle
 
 KEY = jax.random.key(0)
 SHAPE = (16, 40)
+
+
+@pytest.fixture
+def quick_compilation():
+    """For runs so short that optimising them would take most of the time."""
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @eqx.filter_jit
@@ -59,14 +68,11 @@ def test_what_flows_in_flows_out(slab_runs):
     np.testing.assert_allclose(state[0, :, 8:-8].sum(axis=0), 12 * 0.02, rtol=1e-4)
 
 
-def test_the_channel_has_the_drag_of_schafer_and_turek():
-    flow = channel_flow(41, 0.05, 20)
-    run = dynax.simulate(
-        flow, flow.rest_state(flow.obstacle.shape), 4096, observe=flow.force_coefficients
-    )
-    drag, lift = run.ys[-1]
-    assert drag == pytest.approx(5.5795, rel=0.02)
-    assert abs(lift) < 0.05
+def test_the_channel_has_the_drag_and_shedding_of_schafer_and_turek():
+    metrics = run("smoke").metrics
+    assert metrics["drag"] == pytest.approx(5.5795, rel=0.02)
+    assert 0.295 < metrics["strouhal"] < 0.305
+    assert metrics["peak_drag"] == pytest.approx(3.23, rel=0.04)
 
 
 def test_frequency_is_found_between_samples():
@@ -91,7 +97,7 @@ def test_no_wave_grows_on_the_fastest_flow_of_the_thesis(float64, speed, viscosi
         assert abs(np.linalg.eigvals(gather @ (phases[..., None] * sent))).max() < 1 + 1e-12
 
 
-def test_sound_leaves_by_the_outlet_and_uniform_flow_remains():
+def test_sound_leaves_by_the_outlet_and_uniform_flow_remains(quick_compilation):
     flow = CylinderFlow(np.zeros((3, 200), bool), reynolds=100)
     uniform = np.asarray(flow.rest_state((3, 200)))
     pulse = 1e-3 * np.exp(-(((np.arange(200) - 120) / 15) ** 2))
@@ -99,7 +105,7 @@ def test_sound_leaves_by_the_outlet_and_uniform_flow_remains():
     assert abs(advance(flow, start, 256) - uniform).max() < 0.05 * pulse.max()
 
 
-def test_derivatives_match_finite_differences(float64):
+def test_derivatives_match_finite_differences(float64, quick_compilation):
     circle = Obstacle.cylinders(SHAPE, [(7.3, 10.1, 3.2)])
     start = CylinderFlow(circle).initial_state(KEY, dtype=jnp.float64)
 
@@ -107,8 +113,8 @@ def test_derivatives_match_finite_differences(float64):
         reynolds, speed, growth, scale = values
         obstacle = Obstacle(circle.mask, circle.distance - growth, circle.radius)
         flow = CylinderFlow(obstacle, reynolds=10 * reynolds, speed=0.05 * speed)
-        run = dynax.simulate(flow, scale * start, 12, adjoint=adjoint, throw=False)
-        return flow.forces(run.final)[0]
+        final = dynax.simulate(flow, scale * start, 12, adjoint=adjoint, throw=False).final
+        return flow.forces(final)[0]
 
     at = np.array([1.0, 1.0, 0.0, 1.0])
     forward = jax.jit(lambda at, way: jax.jvp(lambda v: drag(v, "forward"), (at,), (way,)))
@@ -119,7 +125,7 @@ def test_derivatives_match_finite_differences(float64):
     np.testing.assert_allclose(gradient, slopes, rtol=1e-5)
 
 
-def test_the_gpu_form_of_a_step_agrees_on_any_mask_and_under_vmap(monkeypatch):
+def test_the_gpu_form_of_a_step_agrees_on_any_mask_and_under_vmap(monkeypatch, quick_compilation):
     mask = np.random.default_rng(0).random(SHAPE) < 0.2
     flow = CylinderFlow(mask, reynolds=5, channel=True)
     start, speeds = flow.initial_state(KEY), np.array([0.02, 0.05], np.float32)
@@ -132,7 +138,7 @@ def test_the_gpu_form_of_a_step_agrees_on_any_mask_and_under_vmap(monkeypatch):
     np.testing.assert_allclose(jax.jit(jax.vmap(step))(speeds), expected, atol=2e-8)
 
 
-def test_physical_units_rescale_the_lattice():
+def test_physical_units_rescale_the_lattice(quick_compilation):
     def measure(flow):
         state = advance(flow, flow.initial_state(KEY, SHAPE), 10)
         return flow.outputs(state) | {"forces": flow.forces(state)}

@@ -30,7 +30,7 @@ class Settings:
 
 
 SETTINGS: dict[Scale, Settings] = {
-    "smoke": Settings(rows=33, speed=0.08, duration=60),
+    "smoke": Settings(rows=50, speed=0.05, duration=45),
     "cpu": Settings(rows=82, speed=0.05, duration=60),
     "paper": Settings(rows=164, speed=0.04, duration=75, wake_steps=200_000),
 }
