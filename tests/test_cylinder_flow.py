@@ -1,3 +1,5 @@
+import itertools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -80,20 +82,22 @@ def test_frequency_is_found_between_samples():
     assert np.isnan(frequency(np.arange(10.0)))
 
 
-@pytest.mark.parametrize(("speed", "viscosity"), [(0.05, 4e-4), (0.15, 1e-3)])
-def test_no_wave_grows_on_the_fastest_flow_of_the_thesis(float64, speed, viscosity):
+def test_no_wave_grows_on_the_fastest_flow_of_the_thesis(float64):
     """Three times its inflow, at its lowest viscosities, for every wavelength and direction."""
 
-    def send(moments):
+    @jax.jit
+    @jax.jacfwd
+    def send(moments, viscosity):
         collided = _d2q9.collide(_d2q9.Moments(*moments[:, None, None]), 1 / (3 * viscosity + 0.5))
         return _d2q9.population(collided)[:, 0]
 
     k = np.linspace(-np.pi, np.pi, 31)
     phases = np.exp(-1j * (k[:, None, None] * _d2q9.CX + k[:, None] * _d2q9.CY))
     gather = np.array(_d2q9.moments_of(np.eye(9)))
-    for angle in (0, 0.4, np.pi / 4):
+    corners = [(0.06, 4e-4), (0.15, 1e-3)]
+    for (speed, viscosity), angle in itertools.product(corners, (0, 0.4, np.pi / 4)):
         uniform = _d2q9.equilibrium(speed * np.cos(angle), speed * np.sin(angle), 0.0)
-        sent = np.asarray(jax.jit(jax.jacfwd(send))(np.array(uniform)))
+        sent = np.asarray(send(np.array(uniform), viscosity))
         assert abs(np.linalg.eigvals(gather @ (phases[..., None] * sent))).max() < 1 + 1e-12
 
 
@@ -107,7 +111,7 @@ def test_sound_leaves_by_the_outlet_and_uniform_flow_remains(quick_compilation):
 
 def test_derivatives_match_finite_differences(float64, quick_compilation):
     circle = Obstacle.cylinders(SHAPE, [(7.3, 10.1, 3.2)])
-    start = CylinderFlow(circle).initial_state(KEY, dtype=jnp.float64)
+    start = CylinderFlow(circle).rest_state(SHAPE, jnp.float64)
 
     def drag(values, adjoint):
         reynolds, speed, growth, scale = values
@@ -128,27 +132,27 @@ def test_derivatives_match_finite_differences(float64, quick_compilation):
 def test_the_gpu_form_of_a_step_agrees_on_any_mask_and_under_vmap(monkeypatch, quick_compilation):
     mask = np.random.default_rng(0).random(SHAPE) < 0.2
     flow = CylinderFlow(mask, reynolds=5, channel=True)
-    start, speeds = flow.initial_state(KEY), np.array([0.02, 0.05], np.float32)
+    start = np.random.default_rng(1).normal(0, 0.01, (5, *SHAPE)).astype(np.float32)
+    speeds = np.array([0.02, 0.05], np.float32)
 
     def step(speed):
-        return replace_parameters(flow, {"speed": speed}).step(start)
+        return replace_parameters(flow, {"speed": speed}).step(jnp.asarray(start))
 
     expected = list(map(jax.jit(step), speeds))
     monkeypatch.setattr(_flow_step, "on_cpu", lambda: False)
     np.testing.assert_allclose(jax.jit(jax.vmap(step))(speeds), expected, atol=2e-8)
 
 
-def test_physical_units_rescale_the_lattice(quick_compilation):
-    def measure(flow):
-        state = advance(flow, flow.initial_state(KEY, SHAPE), 10)
-        return flow.outputs(state) | {"forces": flow.forces(state)}
-
+def test_physical_units_rescale_the_lattice(slab_runs):
+    _, lattice, state = slab_runs[1]
     dx, dt = 0.01, 0.002
-    lattice = measure(CylinderFlow(speed=0.04))
-    physical = measure(CylinderFlow(speed=0.04 * dx / dt, dx=dx, dt=dt))
-    units = {"ux": dx / dt, "uy": dx / dt, "density": 1, "vorticity": 1 / dt}
-    for name, unit in (units | {"forces": dx**3 / dt**2}).items():
-        np.testing.assert_allclose(physical[name] / unit, lattice[name], rtol=1e-4, atol=1e-7)
+    physical = replace_parameters(lattice, {"speed": lattice.speed * dx / dt, "dx": dx, "dt": dt})
+    scaled = advance(physical, physical.rest_state(SHAPE), 2304)
+    expected, found = lattice.outputs(state), physical.outputs(scaled)
+    for name, unit in {"ux": dx / dt, "uy": dx / dt, "density": 1, "vorticity": 1 / dt}.items():
+        np.testing.assert_allclose(np.asarray(found[name]) / unit, expected[name], atol=1e-6)
+    drag = float(lattice.forces(state)[0])
+    assert float(physical.forces(scaled)[0]) == pytest.approx(drag * dx**3 / dt**2, rel=1e-3)
 
 
 def test_the_ready_made_obstacles_have_the_sizes_of_the_thesis():

@@ -41,7 +41,9 @@ def channel_flow(rows: int, speed: float, reynolds_by_diameter: float) -> Cylind
     centre = CENTRE * diameter - 0.5  # the walls and the inlet are at −0.5
     shape = (rows, round(LENGTH * diameter))
     obstacle = Obstacle.cylinders(shape, [(centre, centre, diameter / 2)])
-    return CylinderFlow(obstacle, reynolds=reynolds_by_diameter / 2, speed=speed, channel=True)
+    return CylinderFlow(
+        obstacle=obstacle, reynolds=reynolds_by_diameter / 2, speed=speed, channel=True
+    )
 
 
 def frequency(signal: Float[np.ndarray, " time"]) -> float:
@@ -58,7 +60,7 @@ def wake_rows(steps: int, shape: tuple[int, int] = (180, 520)) -> list[Row]:
     cases = [("one", one, re, speed) for re in (100, 500, 1000) for speed in (0.02, 0.05)]
     rows = []
     for count, obstacle, reynolds, speed in [*cases, ("three", three, 750, 0.04)]:
-        flow = CylinderFlow(obstacle, reynolds=reynolds, speed=speed)
+        flow = CylinderFlow(obstacle=obstacle, reynolds=reynolds, speed=speed)
         name = f"{count} cylinder{'s' * (obstacle is three)}, Re {reynolds}, u {speed}"
         start = flow.initial_state(jax.random.key(0))
         peaks, _ = _follow(flow, start, steps, _peak_speed, name)

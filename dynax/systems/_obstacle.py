@@ -101,10 +101,11 @@ def _checked_mask(mask: Bool[ArrayLike, "y x"]) -> np.ndarray:
     return mask.astype(bool)
 
 
-def _check_distance(distance: Float[np.ndarray, "y x"], mask: np.ndarray) -> None:
-    if distance.shape != mask.shape:
-        raise InputError(f"distance must have the mask's shape {mask.shape}, not {distance.shape}")
+def _check_distance(distance: Float[ArrayLike, "y x"], mask: np.ndarray) -> None:
+    if (shape := np.shape(distance)) != mask.shape:
+        raise InputError(f"distance must have the mask's shape {mask.shape}, not {shape}")
     if is_traced(distance):
         return
+    distance = np.asarray(distance)
     if not (np.isfinite(distance) & np.where(mask, distance <= 0, distance >= 0)).all():
         raise InputError("distance must be finite, negative inside the mask and positive outside")
