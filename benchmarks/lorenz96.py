@@ -1,6 +1,7 @@
 """Lorenz-96 by classical RK4, beside a plain `diffeqsolve` of the same method and step."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +54,7 @@ def with_diffrax() -> list[Job]:
         def order(self, terms: object) -> int:
             return 4
 
-    def solve(field: Callable[..., jax.Array]) -> Callable[[jax.Array], jax.Array]:
+    def solve(field: Callable[..., jax.Array]) -> Callable[[jax.Array], Any]:
         term, saveat = diffrax.ODETerm(field), diffrax.SaveAt(steps=EVERY)
         return lambda x: (
             diffrax.diffeqsolve(

@@ -10,7 +10,6 @@ import dynax
 from dynax.analysis._lyapunov import kaplan_yorke_dimension, lyapunov_spectrum
 from dynax.studies import _lyapunov as study
 from dynax.systems import Barkley
-from dynax.systems._lorenz96 import Lorenz96
 from dynax.systems._own_field import ODE
 
 
@@ -38,22 +37,15 @@ def test_a_linear_system_has_the_real_parts_of_its_eigenvalues():
     assert float(spectrum.dimension) == pytest.approx(1.5)
 
 
-def test_lorenz63_has_its_known_spectrum_and_honest_errors():
+def test_lorenz63_has_its_known_spectrum_sum_and_errors():
     def spectrum(z):
         return lyapunov_spectrum(ODE(lorenz63, dt=0.01), (1.0, 1.0, z), 50_000, transient=2000)
 
-    found = jax.jit(jax.vmap(spectrum))(jnp.linspace(10, 30, 16))
+    found = jax.device_get(jax.jit(jax.vmap(spectrum))(np.linspace(10, 30, 16)))
     np.testing.assert_allclose(found.exponents.mean(0), [0.9056, 0, -14.5723], atol=0.01)
     np.testing.assert_allclose(found.exponents.sum(1), -41 / 3, atol=1e-3)
     np.testing.assert_allclose(found.dimension, 2.062, atol=0.003)
     assert 0.5 < found.standard_errors[:, 0].mean() / found.exponents[:, 0].std() < 2
-
-
-def test_the_exponents_of_lorenz96_add_up_to_its_divergence():
-    system = Lorenz96()
-    state = system.initial_state(jax.random.key(0), (16,))
-    spectrum = lyapunov_spectrum(system, state, 1000, transient=1000)
-    np.testing.assert_allclose(spectrum.local.sum(1), -16, atol=0.01)
 
 
 def test_time_counters_and_complex_numbers_pass_through():

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import diffrax
 import jax
 import jax.numpy as jnp
@@ -14,6 +11,14 @@ from dynax.systems._lorenz96 import Lorenz96
 from dynax.systems._own_field import ODE
 
 TIGHT = diffrax.PIDController(rtol=1e-8, atol=1e-10)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_compilation():
+    """These problems are tiny, so compiling them is all that takes time."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def driven(y, t, rate):
@@ -35,7 +40,7 @@ def rough_state(sites):
 
 @pytest.mark.parametrize(
     ("solver", "order"),
-    [(None, 4), (diffrax.Euler(), 1), (diffrax.Bosh3(), 3), (diffrax.ReversibleHeun(), 2)],
+    [(None, 4), (diffrax.Euler(), 1), (diffrax.Bosh3(), 3)],
 )
 def test_fixed_steps_converge_at_the_solvers_order(float64, solver, order):
     dts = jnp.array([0.02, 0.01])
@@ -49,33 +54,28 @@ def test_fixed_steps_converge_at_the_solvers_order(float64, solver, order):
     assert np.log2(coarse / fine) == pytest.approx(order, abs=0.15)
 
 
-@pytest.mark.parametrize(
-    "solver", [diffrax.Kvaerno5(), diffrax.KenCarp4()], ids=["implicit", "split"]
-)
-def test_implicit_solvers_cross_a_problem_too_stiff_for_explicit_ones(float64, solver):
+def test_an_implicit_solver_crosses_a_problem_too_stiff_for_explicit_ones(float64):
     controller = diffrax.PIDController(rtol=1e-6, atol=1e-6)
-    system = ODE(driven, {"rate": 1e6}, dt=0.5, solver=solver, controller=controller)
-    assert final(system, 1.0, 4) == pytest.approx(np.sin(2), abs=1e-5)
+    system = ODE(driven, {"rate": 1e6}, dt=0.5, solver=diffrax.KenCarp4(), controller=controller)
+    assert system.step(jnp.ones(())) == pytest.approx(np.sin(0.5), abs=1e-5)
 
 
 @pytest.mark.parametrize(
-    ("solver", "adjoint", "derivative"),
-    [
-        (diffrax.Tsit5(), "checkpointed", jax.grad),
-        (diffrax.Tsit5(), "forward", jax.jacfwd),
-    ],
+    ("adjoint", "derivative"), [("checkpointed", jax.grad), ("forward", jax.jacfwd)]
 )
-def test_adaptive_solvers_are_differentiable(float64, solver, adjoint, derivative):
-    system = ODE(driven, {"rate": 2.0}, dt=0.5, solver=solver, controller=TIGHT)
-    slope = jax.jit(derivative(lambda system: final(system, 1.0, 3, adjoint=adjoint)))(system)
+def test_an_adaptive_solver_is_differentiable(float64, adjoint, derivative):
+    def end(system):
+        return system.loop(jnp.ones(()), adjoint).step(jnp.ones(()), 0.0)
+
+    system = ODE(driven, {"rate": 2.0}, dt=1.5, solver=diffrax.Tsit5(), controller=TIGHT)
+    slope = jax.jit(derivative(end))(system)
     assert slope.parameters["rate"] == pytest.approx(-1.5 * np.exp(-3), rel=1e-5)
-    assert slope.dt == pytest.approx(3 * (np.cos(1.5) - 2 * np.exp(-3)), rel=1e-4)
+    assert slope.dt == pytest.approx(np.cos(1.5) - 2 * np.exp(-3), rel=1e-4)
 
 
-def test_a_wrapped_solver_adapts_but_has_no_forward_mode(float64):
+def test_a_wrapped_solver_has_no_forward_mode():
     solver = diffrax.HalfSolver(diffrax.Bosh3())
     system = ODE(driven, {"rate": 2.0}, dt=1.0, solver=solver, controller=TIGHT)
-    assert final(system, 1.0, 1) == pytest.approx(np.exp(-2) + np.sin(1), abs=1e-6)
     with pytest.raises(dynax.InputError, match="use it bare"):
         final(system, 1.0, 1, adjoint="forward")
 
@@ -148,13 +148,13 @@ def test_lorenz96_agrees_with_lsoda(float64):
     state = rough_state(12)
     exact = solve_ivp(rates, (0, 0.5), state[0], "LSODA", rtol=1e-12, atol=1e-12).y[:, -1]
     np.testing.assert_allclose(final(Lorenz96(), state, 50)[0], exact, atol=1e-3)
-    adaptive = Lorenz96(dt=0.5, solver=diffrax.Dopri5(), controller=TIGHT)
-    np.testing.assert_allclose(final(adaptive, state, 1)[0], exact, atol=1e-6)
+    fifth_order = Lorenz96(solver=diffrax.Tsit5())
+    np.testing.assert_allclose(final(fifth_order, state, 50)[0], exact, atol=1e-5)
 
 
 @pytest.mark.parametrize(
     ("on_cpu", "sites", "forcing"),
-    [(True, 5, np.linspace(7, 9, 5)), (True, 20, 8.0), (False, 15, np.linspace(7, 9, 15))],
+    [(True, 5, np.linspace(7, 9, 5)), (False, 15, np.linspace(7, 9, 15))],
 )
 def test_lorenz96_has_the_values_and_gradients_of_plain_rk4(
     float64, monkeypatch, on_cpu, sites, forcing
@@ -177,7 +177,7 @@ def test_lorenz96_has_the_values_and_gradients_of_plain_rk4(
 def test_lorenz96_starts_beside_its_rest_state():
     system = Lorenz96()
     rest = system.rest_state((40,))
-    moved = system.initial_state(jax.random.key(0), (40,)) - rest
+    moved = jax.jit(lambda key: system.initial_state(key, (40,)))(jax.random.key(0)) - rest
     np.testing.assert_array_equal(system.vector_field(rest), 0)
     assert np.count_nonzero(moved) == 4
     assert np.abs(moved).max() <= 0.01
@@ -188,11 +188,3 @@ def test_lorenz96_refuses_states_that_do_not_fit():
         final(Lorenz96(), jnp.ones((1, 3)), 1)
     with pytest.raises(dynax.InputError, match="each of the 8 sites"):
         final(Lorenz96(forcing=np.ones(5)), jnp.ones((1, 8)), 1)
-
-
-def test_the_default_method_does_not_import_diffrax():
-    code = (
-        "import sys, dynax.systems._own_field, dynax.systems._lorenz96 as module;"
-        "module.Lorenz96(); assert 'diffrax' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

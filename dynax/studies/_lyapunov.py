@@ -75,7 +75,7 @@ def run(scale: Scale) -> Report:
         rows += _rows(key, label, "dimension", spectra.dimension, f"{dimension:.1f}")
         (line,) = lorenz_axes.plot(*_running_mean(leading, system), label=f"N = {sites}")
         lorenz_axes.axhline(exponent, color=line.get_color(), linestyle=":")
-        mean = np.mean(spectra.exponents, axis=0)
+        mean = np.asarray(spectra.exponents).mean(axis=0)
         spectrum_axes.plot((np.arange(len(mean)) + 0.5) / sites, mean, label=f"N = {sites}")
 
     for length in tqdm(settings.lengths, "Kuramoto-Sivashinsky", disable=None):

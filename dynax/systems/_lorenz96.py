@@ -101,7 +101,7 @@ def _ring_rates(x: Sites, forcing: Parameter) -> Sites:
     return _rates(_wrap(x, 1), forcing)
 
 
-def _wrap(x: Sites, stages: int) -> Float[Array, " wider"]:
+def _wrap(x: Sites | Parameter, stages: int) -> Float[Array, " wider"]:
     """The ring as a row, with the margins that this many stages use up."""
     return jnp.pad(x, (stages * BEHIND, stages * AHEAD), mode="wrap")
 
