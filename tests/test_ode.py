@@ -80,11 +80,16 @@ def test_a_wrapped_solver_has_no_forward_mode():
         final(system, 1.0, 1, adjoint="forward")
 
 
-def test_a_solver_that_gives_up_fails_the_run_at_that_step():
+def test_an_adaptive_run_fails_only_where_the_solution_does():
+    def rates(y, sign):
+        return sign * y**3
+
     controller = diffrax.PIDController(rtol=1e-4, atol=1e-6)
-    system = ODE(lambda y: y * y, dt=0.3, solver=diffrax.Bosh3(), controller=controller)
+    method = {"dt": 0.3, "solver": diffrax.Bosh3(), "controller": controller}
+    decayed = final(ODE(rates, {"sign": -1}, **method), 100.0, 10)
+    assert decayed == pytest.approx(6**-0.5, rel=1e-3)
     with pytest.raises(dynax.SimulationError, match="step 4"):
-        final(system, 1.0, 10)
+        final(ODE(rates, {"sign": 1}, **method), 0.7, 10)
 
 
 def test_the_symplectic_solver_keeps_its_invariant_late_in_float32():

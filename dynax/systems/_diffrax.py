@@ -68,7 +68,8 @@ def solver_step(
             t0=jnp.zeros_like(dt),
             # A run that has already failed would spend `max_substeps` on each remaining step.
             t1=jnp.where(all_finite(state), dt, 0),
-            dt0=dt,
+            # Trying all of `dt` first can overflow, from which a controller never recovers.
+            dt0=None if controller else dt,
             y0=state,
             args=_Field(rates, t, state),
             stepsize_controller=controller or diffrax.ConstantStepSize(),
