@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import dynax
-from benchmarks._case import Case, Job, jax_job, on_gpu
+from benchmarks._case import Case, Job, jax_job
 from dynax.systems._electromechanics import ElectroMechanics, Muscle
 
 PADDING = 10
@@ -97,10 +97,12 @@ def case(name: str, size: int, steps: int, curved: bool) -> Case:
 
     work = f"{size}² cells, {'curved' if curved else 'straight'} fibres, {steps} steps"
     peers = {"straightforward jax": plain}
-    return Case(name, work, size**2 * steps, lambda: jax_job(run, system, start()), peers)
+    updates = size**2 * steps
+    # The peer's float32 positions round small moves: it is 4e-3 from float64, and dynax 1e-6.
+    return Case(name, work, updates, lambda: jax_job(run, system, start()), peers, tolerance=0.01)
 
 
 CASES = [
-    case("electromechanics", 100, 2000 if on_gpu() else 200, curved=False),
-    case("electromechanics-fibres", 100, 2000 if on_gpu() else 200, curved=True),
+    case("electromechanics", 100, 200, curved=False),
+    case("electromechanics-fibres", 100, 200, curved=True),
 ]

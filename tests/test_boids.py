@@ -129,7 +129,7 @@ def test_the_defaults_flock():
         agreement = np.sum(heading[i] * heading[j], axis=1).mean()
         return agreement, 2 * len(i) / len(position), tree.query(position, 2)[0][:, 1].min()
 
-    start = quick_jit(Boids().initial_state)(jax.random.key(0))
+    start = quick_jit(lambda key: Boids().initial_state(key))(jax.random.key(0))
     agreement, neighbours, closest = describe(start)
     assert abs(agreement) < 0.1 and neighbours < 9 and closest > 3
     assert 0.2 <= np.hypot(*start.velocity.T).min() < np.hypot(*start.velocity.T).max() <= 5

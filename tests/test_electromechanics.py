@@ -35,7 +35,7 @@ def excited(system, grid=GRID):
 def test_the_statistics_of_chaos():
     """After t = 500 the area change has deviation 0.053, and correlation −0.29 with u."""
     system = ElectroMechanics()
-    start = quick_jit(system.initial_state)(jax.random.key(0))
+    start = quick_jit(lambda key: system.initial_state(key))(jax.random.key(0))
     # The lattice follows the excitation, so it need only join in for the last of the transient.
     start = start._replace(electrical=final(system.electrical, start.electrical, 5000))
     records = dynax.simulate(system, start, 3750, every=125, observe=system.outputs).ys
