@@ -51,7 +51,7 @@ def sum_over_neighbours(
     return walk(pair, parameters, tuple(points), tiles)
 
 
-def _find_tiles(x: Float[Array, " points"], y: Float[Array, " points"], radius: Array) -> _Tiles:
+def _find_tiles(x: Array, y: Array, radius: Parameter) -> _Tiles:
     count, reach = len(x), COLUMNS_PER_ROW_HEIGHT
     # As many cells as the sort has room for, once it makes the passes that an even spread needs.
     digit = _spare_bits(count)
