@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 import dynax
 from benchmarks._case import Case, Job, jax_job, on_gpu
-from dynax.systems._boids import Boids, Flock
+from dynax.systems import Boids, Flock
 
 SETTLING_STEPS = 200
 

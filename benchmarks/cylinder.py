@@ -15,8 +15,7 @@ import numpy as np
 
 import dynax
 from benchmarks._case import Case, Job, jax_job, on_gpu
-from dynax.systems._cylinder_flow import CylinderFlow
-from dynax.systems._obstacle import Obstacle
+from dynax.systems import CylinderFlow, Obstacle
 
 SPEED = 0.04
 # Time does not depend on the viscosity. At this one the two collisions damp sound alike.

@@ -8,7 +8,7 @@ import numpy as np
 
 import dynax
 from benchmarks._case import Case, Job, jax_job
-from dynax.systems._electromechanics import ElectroMechanics, Muscle
+from dynax.systems import ElectroMechanics, Muscle
 
 PADDING = 10
 CORNERS = (np.s_[:-1, :-1], np.s_[:-1, 1:], np.s_[1:, 1:], np.s_[1:, :-1])

@@ -9,7 +9,7 @@ import numpy as np
 
 import dynax
 from benchmarks._case import Case, Job, jax_job
-from dynax.systems._lorenz96 import Lorenz96
+from dynax.systems import Lorenz96
 
 MEMBERS, SITES, STEPS, DT, FORCING = 100, 256, 2000, 0.01, 8.0
 # Chaos magnifies rounding to order one within the run, so an early record is compared.

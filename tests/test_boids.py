@@ -8,8 +8,7 @@ from scipy.spatial import KDTree
 
 import dynax
 from benchmarks.boids import all_pairs_run
-from dynax.systems import _neighbours
-from dynax.systems._boids import Boids, Flock
+from dynax.systems import Boids, Flock, _neighbours
 
 AGENTS = 301
 

@@ -9,9 +9,7 @@ import pytest
 import dynax
 from dynax.core import replace_parameters
 from dynax.studies._cylinder import frequency, run
-from dynax.systems import _d2q9, _flow_step
-from dynax.systems._cylinder_flow import CylinderFlow
-from dynax.systems._obstacle import Obstacle
+from dynax.systems import CylinderFlow, Obstacle, _d2q9, _flow_step
 
 KEY = jax.random.key(0)
 SHAPE = (16, 40)

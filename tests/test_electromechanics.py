@@ -8,8 +8,7 @@ import pytest
 import dynax
 from benchmarks.electromechanics import plain_run
 from dynax.core import get_parameters, replace_parameters
-from dynax.systems import AlievPanfilov, Stimulus
-from dynax.systems._electromechanics import ElectroMechanics, Muscle
+from dynax.systems import AlievPanfilov, ElectroMechanics, Muscle, Stimulus
 
 GRID = (9, 12)
 STEPS = 40

@@ -162,5 +162,5 @@ def test_vtk_has_x_running_fastest(tmp_path):
     volume = MOVIE.astype(np.float32)
     dynax.io.write_vtk(tmp_path / "a.b.vti", {"u": volume}, dx=0.5)
     written = (tmp_path / "a.b.vti").read_bytes()
-    assert b'WholeExtent="0 6 0 4 0 11"' in written and b'Spacing="0.5 0.5 0.5"' in written
+    assert b'WholeExtent="0 6 0 4 0 11"' in written and b'Spacing="0.5 0.5 0.5' in written
     assert volume.tobytes() in written

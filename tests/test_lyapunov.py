@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import dynax
-from dynax.analysis._lyapunov import kaplan_yorke_dimension, lyapunov_spectrum
+from dynax.analysis import kaplan_yorke_dimension, lyapunov_spectrum
 from dynax.studies import _lyapunov as study
-from dynax.systems import Barkley
-from dynax.systems._own_field import ODE
+from dynax.systems import ODE, Barkley
 
 
 class Map(dynax.Stepper):

@@ -6,9 +6,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import dynax
-from dynax.systems import _lorenz96
-from dynax.systems._lorenz96 import Lorenz96
-from dynax.systems._own_field import ODE
+from dynax.systems import ODE, Lorenz96, _lorenz96
 
 TIGHT = diffrax.PIDController(rtol=1e-8, atol=1e-10)
 

@@ -10,6 +10,7 @@ from dynax.analysis._waves import action_potential_duration, activation_time, co
 
 __all__ = [
     "Filament",
+    "Spectrum",
     "WaveMaps",
     "action_potential_duration",
     "activation_time",
@@ -19,7 +20,9 @@ __all__ = [
     "filaments",
     "forecast_horizon",
     "jensen_shannon",
-    "mae", "Spectrum", "kaplan_yorke_dimension", "lyapunov_spectrum",
+    "kaplan_yorke_dimension",
+    "lyapunov_spectrum",
+    "mae",
     "normalise_optical",
     "phase",
     "phase_singularities",

@@ -11,16 +11,18 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from dynax._errors import InputError, SimulationError
 from dynax.core import (
+    NO_BAD_STEP,
     Run,
     Status,
     Stepper,
+    blow_up_error,
     float_dtype,
     is_traced,
     precision_of,
+    raise_if,
     require_count,
     simulate,
 )
-from dynax.core._status import NO_BAD_STEP, blow_up_error, raise_if
 
 Point = Float[Array, " size"]
 

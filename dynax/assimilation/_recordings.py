@@ -144,7 +144,7 @@ def _fit(
     parameters: Sequence[str],
     options: dict[str, Any],
 ) -> tuple[Fit, int]:
-    """Fit with a whole number of steps per frame, and again with more if stability got in the way."""
+    """Fit with a whole number of steps per frame, and with more if stability got in the way."""
     rest = system.rest_state(shape, movie.dtype)
     longest = min(longest, SHARE_OF_STABLE_STEP * float(_limit(system, rest)))
     every = math.ceil(frame / longest * (1 - 1e-4))

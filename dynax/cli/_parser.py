@@ -12,8 +12,10 @@ from dynax._version import __version__
 SYSTEMS = {
     "aliev-panfilov": "AlievPanfilov",
     "barkley": "Barkley",
+    "boids": "Boids",
     "bueno-orovio": "BuenoOrovio",
     "cylinder-flow": "CylinderFlow",
+    "electro-mechanics": "ElectroMechanics",
     "fenton-karma": "FentonKarma",
     "kuramoto-sivashinsky": "KuramotoSivashinsky",
     "lorenz96": "Lorenz96",

@@ -4,18 +4,28 @@ from dynax.core._devices import DEVICE_AXIS, device_mesh, ensemble
 from dynax.core._parameters import (
     Parameter,
     as_parameter,
+    as_parameters,
     get_parameters,
+    optional_parameter,
     parameter,
     replace_parameters,
     require_positive,
 )
 from dynax.core._precision import cast_floats, float_dtype, is_traced, precision_of
 from dynax.core._simulate import Run, require_count, simulate, stream, which_path
-from dynax.core._status import Status, raise_if, require_stable
+from dynax.core._status import (
+    NO_BAD_STEP,
+    Status,
+    all_finite,
+    blow_up_error,
+    raise_if,
+    require_stable,
+)
 from dynax.core._stepper import Adjoint, Loop, Path, Stepper, scan_steps
 
 __all__ = [
     "DEVICE_AXIS",
+    "NO_BAD_STEP",
     "Adjoint",
     "Loop",
     "Parameter",
@@ -23,13 +33,17 @@ __all__ = [
     "Run",
     "Status",
     "Stepper",
+    "all_finite",
     "as_parameter",
+    "as_parameters",
+    "blow_up_error",
     "cast_floats",
     "device_mesh",
     "ensemble",
     "float_dtype",
     "get_parameters",
     "is_traced",
+    "optional_parameter",
     "parameter",
     "precision_of",
     "raise_if",

@@ -24,6 +24,14 @@ def as_parameter(value: Any) -> Any:
     return np.asarray(value, np.float64)
 
 
+def as_parameters(values: Mapping[str, Any]) -> dict[str, Parameter]:
+    return {name: as_parameter(value) for name, value in values.items()}
+
+
+def optional_parameter(value: Any) -> Any:
+    return None if value is None else as_parameter(value)
+
+
 def parameter(default: float) -> Any:
     """Declare a keyword-only parameter of a system."""
     return eqx.field(default=default, converter=as_parameter, kw_only=True)

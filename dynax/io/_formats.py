@@ -164,7 +164,7 @@ def _files_in(folder: Path) -> list[Path]:
     if others or (len(files) > 1 and len(images) <= 1):
         raise InputError(
             f"{folder} holds more than one recording, such as {files[0].relative_to(folder)} and "
-            f"{(others or files)[-1].relative_to(folder)}; name one file, or a folder of frames only"
+            f"{(others or files)[-1].relative_to(folder)}; name one file, or a folder of frames"
         )
     return files
 

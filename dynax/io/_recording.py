@@ -93,7 +93,7 @@ def _choose_variable(
     ]
     if not movies:
         raise InputError(
-            f"{path} holds no real-valued array with time and space axes, only: {listing or 'nothing'}"
+            f"{path} holds no real-valued array of time and space, only: {listing or 'nothing'}"
         )
     if variable in movies:
         return str(variable)

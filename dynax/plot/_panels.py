@@ -22,7 +22,7 @@ def limits(*arrays: Float[ArrayLike, "..."], trim: float = 0.0) -> dict[str, flo
 
 
 def show(axes: Axes, image: Float[ArrayLike, "y x"], title: str, **style: Any) -> None:
-    shown = axes.imshow(np.asarray(image), **({"interpolation": "nearest"} | style))
+    shown = axes.imshow(np.asarray(image), interpolation="nearest", **style)
     axes.set(title=title, xticks=[], yticks=[])
     axes.figure.colorbar(shown, ax=axes, shrink=0.85)
 

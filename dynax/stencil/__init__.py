@@ -6,8 +6,10 @@ from dynax.stencil._laplacian import Offset, Stencil, choose_stencil, laplacian
 from dynax.stencil._loop import stencil_loop
 from dynax.stencil._path import Backend
 from dynax.stencil._rule import Rule, Taps, Values, trace_rule
+from dynax.stencil._xla import GPU_UNROLL
 
 __all__ = [
+    "GPU_UNROLL",
     "Backend",
     "Offset",
     "Rule",

@@ -53,7 +53,7 @@ class FusedEngine:
 
     def forward(self, state: Packed, inputs: Inputs, steps: int) -> Packed:
         kernels = self._kernels(inputs)
-        return _for_ensemble(lambda *a: kernels.advance(*a, steps)[-1], state, inputs)
+        return _for_ensemble(lambda s, i: kernels.advance(s, i, steps)[-1], state, inputs)
 
     def backward(
         self, state: Packed, inputs: Inputs, steps: int, cotangent: Packed, wanted: Inputs
@@ -244,9 +244,11 @@ def _adjoint_sweep(kernels: _Kernels, tiling: Tiling, wanted: Inputs) -> Sweep:
     engine, program, steps = kernels.engine, kernels.adjoint_program(wanted), range(tiling.depth)
     rule, maps = engine.rule, kernels.maps
 
+    marks = (*wanted.constants, *wanted.signals)
+
     def summed(step: int) -> list[int]:
         slots = [slot for group in kernels.slots(step) for slot in group]
-        return [s for s, keep in zip(slots, wanted.constants + wanted.signals, strict=True) if keep]
+        return [s for s, keep in zip(slots, marks, strict=True) if keep]
 
     def update(step: int, cell: Cell, scalars: Values, machine: Machine) -> tuple[Values, dict]:
         cotangent, riders = cell.fields[: rule.fields], cell.fields[rule.fields :]

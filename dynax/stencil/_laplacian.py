@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,9 @@ class Stencil:
         return tuple(offset for _, offsets in self.weights for offset in offsets)
 
     def __call__(self, taps: Mapping[Offset, Float[Array, "*grid"]]) -> Float[Array, "*grid"]:
-        add = functools.partial(functools.reduce, operator.add)
+        def add(terms: Iterable[Array]) -> Array:
+            return functools.reduce(operator.add, terms)
+
         return add(weight * add(taps[o] for o in offsets) for weight, offsets in self.weights)
 
 
@@ -51,7 +53,7 @@ def choose_stencil(ndim: int, points: int | None = None) -> Stencil:
 
 def shift(field: Float[Array, "*grid"], offset: Offset, periodic: bool) -> Float[Array, "*grid"]:
     """Each cell's neighbour at an offset of -1, 0 or 1 per axis. A no-flux edge repeats."""
-    for axis, side in enumerate(offset):
+    for axis, side in reversed(list(enumerate(offset))):
         size = field.shape[axis]
         if side == 0 or size == 1:
             continue

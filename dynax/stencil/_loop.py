@@ -32,7 +32,7 @@ def stencil_loop(
 
     `sealed` says that the maps hold conductances, which stop all flux at a no-flux edge themselves.
     """
-    # Mirrored conductances would point the wrong way, and spoil the symmetry that the adjoint needs.
+    # Mirrored conductances would point the wrong way, and spoil the adjoint's symmetry.
     wraps = rule.periodic or sealed
     slabs = Slabs(state.shape[1:], devices, wraps) if devices and devices > 1 else None
     grid = slabs.padded_grid if slabs else state.shape[1:]

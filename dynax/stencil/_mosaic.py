@@ -8,6 +8,9 @@ mirrored (or wrapped) indices, which is exactly the edge condition for every fus
 This is the only module that touches Mosaic GPU, whose interface still moves.
 """
 
+# The type checker sees the oldest JAX that dynax supports, whose Mosaic predates this kernel.
+# pyright: reportAttributeAccessIssue=false, reportCallIssue=false
+
 import dataclasses
 import functools
 import math
@@ -27,7 +30,7 @@ from dynax.stencil._rows import Rows
 from dynax.stencil._sweep import Cell, Sweep
 
 Index = Int[Array, ""] | int
-Plane = dict[tuple[int, int], list[Lanes]]
+Plane = dict[tuple[int, int], Sequence[Lanes]]
 """The fields at each (row, vector) of a block's part of one plane."""
 
 GUARD = 4  # shared memory on both sides, for the neighbours of the outermost lanes

@@ -63,7 +63,7 @@ class XlaEngine:
         (cotangent, totals), signals = jax.lax.scan(
             step_back, (cotangent, zeros), (tape, inputs.signals), reverse=True, unroll=unroll
         )
-        return cotangent, Inputs(*totals, signals)
+        return cotangent, Inputs(totals[0], totals[1], signals)
 
     def _taps(self, fields: Values) -> Taps:
         return [

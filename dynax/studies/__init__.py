@@ -1,8 +1,8 @@
 """Published experiments, and the demonstration."""
 
 from dynax.studies._cylinder import run as cylinder
-from dynax.studies._lyapunov import run as lyapunov
 from dynax.studies._demo import run as demo
+from dynax.studies._lyapunov import run as lyapunov
 from dynax.studies._report import Report, Row, Scale
 
 __all__ = ["Report", "Row", "Scale", "cylinder", "demo", "lyapunov"]

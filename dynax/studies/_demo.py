@@ -67,7 +67,7 @@ def run(scale: Scale = "cpu", seed: int = 0) -> Report:
         }
     )
     method = (
-        f"A Barkley spiral on {CELLS}² cells was recorded for {FRAMES} frames: u alone, averaged over "
-        f"3×3 cells, with noise of {NOISE:g} on a signal of 1. The fit saw only that recording."
+        f"A Barkley spiral on {CELLS}² cells was recorded for {FRAMES} frames: u alone, "
+        f"averaged over 3×3 cells, with noise of {NOISE:g} on a signal of 1."
     )
     return Report("A spiral wave from a noisy, coarse view", method, rows, figure, "Truth")

@@ -19,7 +19,8 @@ from dynax.systems._reaction_diffusion import (
 
 
 class AlievPanfilov(AbstractReactionDiffusion):
-    """`u_t = D∇²u − k·u(u − a)(u − 1) − u·v`, `v_t = (eps0 + mu1·v/(mu2 + u))(−v − k·u(u − b − 1))`.
+    """`u_t = D∇²u − k·u(u − a)(u − 1) − u·v`, and
+    `v_t = (eps0 + mu1·v/(mu2 + u))(−v − k·u(u − b − 1))`.
 
     The defaults are those of Herzog (2021), with the nine-point stencil in 2D. On 100² cells
     they are chaotic after t = 500. The thesis omits the spacing: at 1.0 every run dies out.

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from dynax._errors import InputError
-from dynax.core import Adjoint, Parameter
-from dynax.core._status import all_finite
+from dynax.core import Adjoint, Parameter, all_finite
 from dynax.systems._runge_kutta import EULER, Rates, Tableau, Time, explicit_step
 
 ADAPTIVE = "controller=diffrax.PIDController(rtol=1e-5, atol=1e-7)"

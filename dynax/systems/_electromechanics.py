@@ -17,6 +17,7 @@ from dynax.core import (
     Parameter,
     Path,
     cast_floats,
+    optional_parameter,
     parameter,
     require_count,
     require_positive,
@@ -31,7 +32,6 @@ from dynax.systems._lattice import (
     edge_stiffnesses,
     flatten_cells,
 )
-from dynax.systems._reaction_diffusion import _optional_array
 from dynax.systems._system import AbstractSystem
 
 STRESSED_PADDING = 2
@@ -75,7 +75,7 @@ class ElectroMechanics(AbstractSystem):
 
     electrical: AlievPanfilov = eqx.field(default_factory=AlievPanfilov)
     _: dataclasses.KW_ONLY
-    fibres: Float[Array, "2 *grid"] | None = eqx.field(default=None, converter=_optional_array)
+    fibres: Float[Array, "2 *grid"] | None = eqx.field(default=None, converter=optional_parameter)
     stress_gain: Parameter = parameter(3.0)
     resting_rate: Parameter = parameter(1.0)
     excited_rate: Parameter = parameter(0.1)

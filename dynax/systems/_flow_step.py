@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from dynax.stencil._device import on_cpu
+from dynax.stencil import on_cpu
 from dynax.systems._d2q9 import CX, CY, Moments, collide, moments_of, population
 from dynax.systems._flow_boundary import Boundary
 

@@ -31,7 +31,7 @@ def fourier_pair(points: int, dtype: np.dtype) -> FourierPair:
     if points > (MOST_BY_MATRIX_ON_CPU if on_cpu() else MOST_BY_MATRIX_ON_GPU):
         turn = turn.astype(np.result_type(dtype, np.complex64))
         return FourierPair(
-            jnp.fft.rfft, lambda m: jnp.fft.irfft(m, points), lambda y: turn * jnp.fft.rfft(y)
+            jnp.fft.rfft, lambda m: jnp.fft.irfft(m, points), lambda y: jnp.fft.rfft(y) * turn
         )
 
     def product(parts: list[np.ndarray], axis: int, axes: int) -> Callable[[Array], Array]:

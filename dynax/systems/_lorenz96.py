@@ -11,8 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from dynax._errors import InputError
 from dynax.core import Adjoint, Loop, Parameter, parameter
-from dynax.stencil._device import on_cpu
-from dynax.stencil._xla import GPU_UNROLL
+from dynax.stencil import GPU_UNROLL, on_cpu
 from dynax.systems._grid import AbstractGridSystem, State
 from dynax.systems._ode import AbstractODE
 from dynax.systems._runge_kutta import RK4, Time, explicit_step
@@ -35,6 +34,7 @@ class Lorenz96(AbstractODE, AbstractGridSystem):
     dt: Parameter = parameter(0.01)
 
     dx: ClassVar[float] = 1.0
+    is_smooth: ClassVar[bool] = False
     periodic: ClassVar[bool] = True
     fields: ClassVar[tuple[str, ...]] = ("x",)
     dimensions: ClassVar[tuple[int, ...]] = (1,)

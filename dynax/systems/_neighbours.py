@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.core import Adjoint, Parameter
-from dynax.stencil._device import on_cpu
+from dynax.stencil import on_cpu
 
 Columns = Sequence[Float[Array, "..."]]
 """What is known of each point: x, y, and then anything else."""

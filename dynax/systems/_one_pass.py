@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from dynax.stencil._device import on_cpu
+from dynax.stencil import on_cpu
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

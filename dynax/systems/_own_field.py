@@ -12,9 +12,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from dynax._errors import InputError
-from dynax.core import Parameter, as_parameter
+from dynax.core import Parameter, as_parameter, as_parameters
 from dynax.systems._ode import AbstractODE
-from dynax.systems._own_kinetics import _as_parameters
 from dynax.systems._runge_kutta import Time
 
 
@@ -32,7 +31,7 @@ class ODE(AbstractODE):
     """
 
     rates: Callable[..., Any] = eqx.field(static=True)
-    parameters: dict[str, Parameter] = eqx.field(default_factory=dict, converter=_as_parameters)
+    parameters: dict[str, Parameter] = eqx.field(default_factory=dict, converter=as_parameters)
     dt: Parameter = eqx.field(converter=as_parameter, kw_only=True)
 
     default_shape: ClassVar[tuple[int, ...]] = ()

@@ -1,7 +1,7 @@
 """Reaction-diffusion with the user's own kinetics."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from dynax._errors import InputError
-from dynax.core import Parameter, as_parameter
+from dynax.core import Parameter, as_parameter, as_parameters
 from dynax.systems._grid import State, random_blocks
 from dynax.systems._reaction_diffusion import (
     AbstractReactionDiffusion,
@@ -18,10 +18,6 @@ from dynax.systems._reaction_diffusion import (
     Scalar,
     as_diffusion,
 )
-
-
-def _as_parameters(values: Mapping[str, Any]) -> dict[str, Parameter]:
-    return {name: as_parameter(value) for name, value in values.items()}
 
 
 class ReactionDiffusion(AbstractReactionDiffusion):
@@ -36,7 +32,7 @@ class ReactionDiffusion(AbstractReactionDiffusion):
     """
 
     rates: Callable[..., Any] = eqx.field(static=True)
-    parameters: dict[str, Parameter] = eqx.field(default_factory=dict, converter=_as_parameters)
+    parameters: dict[str, Parameter] = eqx.field(default_factory=dict, converter=as_parameters)
     diffusion: Diffusion = eqx.field(converter=as_diffusion, kw_only=True)
     dx: Parameter = eqx.field(converter=as_parameter, kw_only=True)
     dt: Parameter = eqx.field(converter=as_parameter, kw_only=True)

@@ -19,6 +19,7 @@ from dynax.core import (
     Parameter,
     as_parameter,
     is_traced,
+    optional_parameter,
     require_count,
     require_positive,
 )
@@ -52,10 +53,6 @@ def as_diffusion(value: Any) -> Any:
     return tuple(map(as_parameter, value)) if is_several else as_parameter(value)
 
 
-def _optional_array(value: Any) -> Any:
-    return None if value is None else as_parameter(value)
-
-
 def _as_stimuli(value: Stimulus | Sequence[Stimulus]) -> tuple[Stimulus, ...]:
     return (value,) if isinstance(value, Stimulus) else tuple(value)
 
@@ -81,9 +78,9 @@ class AbstractReactionDiffusion(AbstractGridSystem):
     _: dataclasses.KW_ONLY
     periodic: bool = eqx.field(default=False, static=True)
     stencil: int | None = eqx.field(default=None, static=True)
-    mask: Float[Array, "*grid"] | None = eqx.field(default=None, converter=_optional_array)
-    fibres: Float[Array, "axes *grid"] | None = eqx.field(default=None, converter=_optional_array)
-    anisotropy: Parameter | None = eqx.field(default=None, converter=_optional_array)
+    mask: Float[Array, "*grid"] | None = eqx.field(default=None, converter=optional_parameter)
+    fibres: Float[Array, "axes ..."] | None = eqx.field(default=None, converter=optional_parameter)
+    anisotropy: Parameter | None = eqx.field(default=None, converter=optional_parameter)
     stimuli: tuple[Stimulus, ...] = eqx.field(default=(), converter=_as_stimuli)
     backend: Backend = eqx.field(default="auto", static=True)
     devices: int | None = eqx.field(default=None, static=True)
