@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import os
 import pkgutil
 import resource
 import statistics
@@ -50,6 +51,7 @@ def lap(job: Job) -> float:
 
 def measure(name: str, contender: str) -> Measurement | str:
     """The median time of the contender's fastest setting, or why it could not be measured."""
+    os.dup2(2, 1)  # what a peer prints must not spoil the JSON
     case = all_cases()[name]
     try:
         jobs = (case.dynax if contender == "dynax" else case.peers[contender])()

@@ -44,7 +44,7 @@ def wave_maps(movie: Movie, dt: float = 1.0, dx: float = 1.0) -> WaveMaps:
     """Measure a movie of voltage, such as `normalise_optical` gives, in the units of dt and dx."""
     if not 2 <= movie.ndim <= 4 or len(movie) < 8 or min(movie.shape) < 2:
         raise InputError(f"maps need 8 frames or more, of 1 to 3 axes, not shape {movie.shape}")
-    inside = ~np.isnan(movie).all(axis=0)
+    inside = np.asarray(~np.isnan(movie).all(axis=0))
     smooth = smooth_known(movie, SMOOTHING)
     interval, period = beat_interval(smooth[:, inside]), math.nan
     if interval is not None:
@@ -64,7 +64,8 @@ def wave_maps(movie: Movie, dt: float = 1.0, dx: float = 1.0) -> WaveMaps:
         period * dt,
         beats,
         onset,
-        *(np.where(inside, action_potential_duration(beat, dt, x), np.nan) for x in (0.5, 0.8)),
+        np.where(inside, action_potential_duration(beat, dt, 0.5), np.nan),
+        np.where(inside, action_potential_duration(beat, dt, 0.8), np.nan),
         np.asarray(conduction_velocity(onset, dx)),
         angles,
         tips.reshape(len(movie), -1).sum(axis=1),

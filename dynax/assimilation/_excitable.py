@@ -91,9 +91,11 @@ def guess_medium(
     beat = measure_beat(movie)
     every = math.ceil(STEPS_PER_UPSTROKE / beat.rise)
     names = (*(name for name in names if name not in ("diffusion", "dt")), "dt")
-    single = np.float32
     fits = _fit_cells(
-        cast_floats(system, np.dtype(single)), beat.shape.astype(single), every, names
+        cast_floats(system, np.dtype(np.float32)),
+        jnp.asarray(beat.shape, jnp.float32),
+        every,
+        names,
     )
     values, gain, cost, speed = jax.tree.map(np.asarray, fits)
     cost = np.where(speed > 0, cost, np.inf)

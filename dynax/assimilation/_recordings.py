@@ -127,7 +127,7 @@ def fit_optical(
 
 def _with_spacing(system: AbstractSystem, dx: float) -> AbstractSystem:
     require_positive(dx=dx)
-    values = {"dx": dx}
+    values: dict[str, Any] = {"dx": dx}
     if isinstance(system, AbstractReactionDiffusion) and not isinstance(system.diffusion, tuple):
         # Whatever the unit of length, a resolved front is a few cells wide.
         values["diffusion"] = system.diffusion * (dx / system.dx) ** 2

@@ -60,11 +60,16 @@ def set_up(
 
     smoothing = 0.0
     if isinstance(system, AbstractGridSystem) and system.is_smooth:
-        cells_per_value = math.prod(state.shape[1:]) / math.prod(frames.shape[1:])
-        smoothing = max(1.0, 0.5 * cells_per_value ** (1 / (state.ndim - 1)))
+        grid = jnp.shape(jnp.asarray(state))[1:]
+        cells_per_value = math.prod(grid) / math.prod(frames.shape[1:])
+        smoothing = max(1.0, 0.5 * cells_per_value ** (1 / len(grid)))
+    filled, known, count, spread = _split_missing(frames)
     return Problem(
         model,
-        *_split_missing(frames),
+        filled,
+        known,
+        count,
+        spread,
         jnp.asarray(t0, frames.dtype),
         jnp.asarray([0, -1], frames.dtype),
         every=require_count("every", every),

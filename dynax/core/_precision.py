@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import PyTree
 
 from dynax._errors import InputError
@@ -16,7 +17,7 @@ Tree = TypeVar("Tree")
 
 def is_traced(tree: PyTree) -> bool:
     """Whether any value is known only inside a JAX transformation."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def float_dtype(state: PyTree) -> np.dtype:

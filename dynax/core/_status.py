@@ -77,7 +77,7 @@ def raise_if(
         return jax.pure_callback(report, flag, failed, *values, vmap_method="broadcast_all")
 
     # Unlike `cond`, a loop skips its body under `vmap` too, so a good run never calls the host.
-    failed = jax.lax.while_loop(lambda failed: failed, call_host, failed)
+    failed = jax.lax.while_loop(lambda failed: failed, call_host, jnp.asarray(failed))
     return jax.tree.map(
         lambda leaf: jnp.where(failed, jnp.nan, leaf) if eqx.is_inexact_array(leaf) else leaf,
         result,

@@ -139,7 +139,7 @@ def _choose_axes(
 
 
 def _choose_field(path: Path, count: int, variable: str | None, fields: Sequence[str]) -> Any:
-    position = list(fields).index(variable) if variable in fields else 0
+    position = list(fields).index(variable) if variable and variable in fields else 0
     if position >= count:
         raise InputError(f"{path} has {count} fields, so {variable!r} is not among them")
     return position

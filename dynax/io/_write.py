@@ -117,4 +117,4 @@ def _write_netcdf(
                 for name, values in maps.items():
                     file.create_variable(name, space, data=np.asarray(values))
             for name, values in piece.items():
-                file[name][frames] = values
+                file.variables[name][frames] = values

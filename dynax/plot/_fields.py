@@ -59,7 +59,7 @@ def write_movie(path: str | Path, movie: Movie, fps: float = 20) -> None:
     if Path(path).suffix.lower() != ".gif" or frames.ndim != 3:
         raise InputError(f"{path} cannot be written: a movie is a .gif of a 2D or 3D field")
     zoom = max(1, SMALLEST_MOVIE // max(frames.shape[1:]))
-    scale = colors.Normalize(*limits(frames).values())
+    scale = colors.Normalize(np.nanmin(frames), np.nanmax(frames))
     paint = colormaps["viridis"].with_extremes(bad="white")
     pictures = [
         paint(scale(frame), bytes=True)[..., :3].repeat(zoom, 0).repeat(zoom, 1) for frame in frames

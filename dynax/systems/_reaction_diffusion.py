@@ -117,6 +117,10 @@ class AbstractReactionDiffusion(AbstractGridSystem):
     def diffusions(self) -> tuple[Parameter, ...]:
         return self.diffusion if isinstance(self.diffusion, tuple) else (self.diffusion,)
 
+    @property
+    def _is_uniform(self) -> bool:
+        return self.mask is None and self.fibres is None and not any(map(jnp.ndim, self.diffusions))
+
     def laplacian_stencil(self, ndim: int) -> Stencil:
         return choose_stencil(ndim, self.stencil)
 
@@ -176,7 +180,7 @@ class AbstractReactionDiffusion(AbstractGridSystem):
     ) -> tuple[tuple[Offset, ...], Any, Callable[[Taps, Any], Values]]:
         """The cells that one step of diffusion reads, its per-cell weights, and the step."""
         stencil, scale = self.laplacian_stencil(len(grid)), self.dt / self.dx**2
-        if self.mask is None and self.fibres is None and not any(map(jnp.ndim, self.diffusions)):
+        if self._is_uniform:
 
             def uniform(taps: Taps, _: Any) -> Values:
                 return [scale * d * stencil(t) for d, t in zip(self.diffusions, taps, strict=True)]
@@ -213,15 +217,16 @@ class AbstractReactionDiffusion(AbstractGridSystem):
 
     def largest_stable_dt(self, state: State) -> Scalar:
         """Euler's method needs `dt · rate ≤ 2`, for diffusion and kinetics together."""
-        ndim, stretch = state.ndim - 1, 1.0
-        radius = self.laplacian_stencil(ndim).spectral_radius
-        if self.mask is not None or self.fibres is not None:
-            radius = 4.0 * ndim
-        if self.anisotropy is not None:
-            stretch = jnp.maximum(self.anisotropy, 1)
+        grid = state.shape[1:]
+        stencil = self.laplacian_stencil(len(grid))
         rates = [jnp.max(jnp.asarray(rate)) for rate in self.decay_rates(state)]
         for field, diffusion in enumerate(self.diffusions):
-            rates[field] += radius * jnp.max(jnp.asarray(diffusion * stretch)) / self.dx**2
+            if self._is_uniform:
+                fastest = stencil.spectral_radius * diffusion
+            else:  # Gershgorin's bound
+                weights = self._conductances(diffusion, stencil, grid, state.dtype).values()
+                fastest = 2 * jnp.stack([jnp.maximum(w, 0) for w in weights]).sum(axis=0).max()
+            rates[field] += fastest / self.dx**2
         return 2 / jnp.maximum(jnp.stack(rates).max(), 0)
 
     def check_state(self, state: State) -> None:
