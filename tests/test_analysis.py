@@ -23,6 +23,7 @@ def test_errors_match_their_definitions_and_skip_what_is_missing():
     for score, values in expected.items():
         np.testing.assert_allclose(score(truth, estimate, axis=1), values, rtol=1e-4)
     assert analysis.r_squared(truth, estimate) == pytest.approx(1 - squares.mean() / known.var())
+    assert float(analysis.rmse(np.ones(3), np.ones(3) + 1e-9)) == pytest.approx(1e-9)
     assert analysis.mae(np.uint8([1]), np.uint8([3])) == 2
     assert analysis.jensen_shannon(np.array([1, 0, 0]), np.array([0, 1, 0])) == pytest.approx(1)
     with pytest.raises(dynax.InputError, match="alike"):
@@ -59,6 +60,8 @@ def test_maps_of_a_plane_wave_seen_by_a_drifting_camera(frames, period):
     counts = 30000 - gain * beats(onset, 97.5, frames) - drift * (x < 22)
     counts = (counts + 30 * rng.normal(size=counts.shape)).astype(np.uint16)
     voltage = analysis.normalise_optical(counts, invert=True)
+    with pytest.raises(dynax.InputError, match="upside down"):
+        analysis.normalise_optical(counts)
     assert np.isnan(voltage[:, :, 22:]).mean() > 0.9 and not np.isnan(voltage[:, :, :22]).any()
     maps, inner = analysis.wave_maps(voltage, dt=0.001, dx=0.2), np.s_[3:-3, 3:-5]
     np.testing.assert_allclose(maps.period, period, rtol=0.003)
@@ -67,14 +70,14 @@ def test_maps_of_a_plane_wave_seen_by_a_drifting_camera(frames, period):
     np.testing.assert_allclose(np.median(maps.apd80[inner]), 0.034, rtol=0.08)
     velocity = [np.median(part[inner]) for part in maps.velocity]
     np.testing.assert_allclose(velocity, [240, 320], rtol=0.03)
-    assert np.median(maps.singularities) == 0
+    assert np.median(abs(maps.singularities()).sum((1, 2))) == 0
 
 
 def test_a_simulated_spiral_has_one_tip_and_its_fronts_speed():
     system = dynax.systems.Barkley(eps=0.05, dx=0.07)
     u = np.asarray(dynax.simulate(system, spiral(system, 60, 3000), 2400, every=8).ys[:, 0])
     maps = analysis.wave_maps(u, dt=0.08, dx=0.07)
-    assert np.median(maps.singularities) == 1
+    assert np.median(abs(maps.singularities()).sum((1, 2))) == 1
     ((y, x),), _ = analysis.phase_singularities(maps.phase[150])
     assert np.ptp(u[:, int(y), int(x)]) < np.ptp(u[:, 5, 5])
     assert np.nanmax(maps.activation) == pytest.approx(maps.period, rel=0.05)

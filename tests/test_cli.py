@@ -59,8 +59,8 @@ def test_simulate_writes_the_librarys_run_with_its_provenance(run):
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_every_system_runs(name, run):
     shape = [40] * max(getattr(dynax.systems, SYSTEMS[name]).dimensions)
-    results = run(f"simulate {name} --steps 6 --every 2 --float64 --out a.npy --shape", *shape)
-    found = np.load("a.npy")
+    results = run(f"simulate {name} --steps 6 --every 2 --float64 --shape", *shape)
+    found = xarray.load_dataset(results["output"]).to_dataarray().transpose("time", ...).values
     assert found.shape == (3, len(results["fields"]), *shape) and found.dtype == np.float64
     assert np.isfinite(found).all() and (found[0] != found[-1]).any()
 
@@ -80,6 +80,7 @@ def test_every_system_runs(name, run):
         ("simulate barkley --shape 99999 99999 99999", "memory"),
         ("simulate barkley --out a.txt", ".nc or .npy"),
         ("simulate barkley --out taken.npy", "--force"),
+        ("simulate kuramoto-sivashinsky --seed 99999999999999999999", "not a whole number"),
         ("simulate lorenz", "invalid choice"),
         ("fit barkley lost.npy", "lost.npy does not exist"),
         ("fit barkley taken.npy", "taken.npy is empty"),
@@ -109,6 +110,7 @@ def test_fit_recovers_what_simulate_was_given(run):
     expected = {"a": 0.8, "b": 0.06, "eps": 0.06, "diffusion": 0.02}
     assert results["parameters"] == pytest.approx(expected, rel=0.02)
     truth, fitted = map(xarray.load_dataset, ("barkley.nc", results["output"]))
+    np.testing.assert_allclose(fitted.time, truth.time)
     assert dynax.analysis.r_squared(truth.v.values, fitted.v.values) > 0.99
 
 
@@ -155,3 +157,19 @@ def test_every_study_runs(name, run, tmp_path):
     results = run(f"study {name} --scale smoke")
     assert results["metrics"] and np.isfinite(list(results["metrics"].values())).all()
     assert "| dynax" in (tmp_path / results["report"]).read_text("utf-8")
+
+
+def test_fit_holds_fixed_what_is_set_or_not_named(run):
+    run("simulate barkley --shape 40 --steps 300 --every 10 --dx 0.2 --set eps=0.07 --out a.nc")
+    results = run("fit barkley a.nc --set eps=0.07 b=0.06 --parameters a --iterations 3")
+    written = xarray.load_dataset(results["output"])
+    assert (written.diffusion, written.eps) == pytest.approx((0.02, 0.07))
+
+
+def test_maps_find_a_scroll_waves_filament(run):
+    t, _, y, x = np.indices((60, 5, 16, 16))
+    np.save("scroll.npy", np.cos(2 * np.pi * t / 15 - np.arctan2(y - 7.5, x - 8.5)).astype("f4"))
+    results = run("maps scroll.npy --fps 15")
+    assert results["period"] == pytest.approx(1, rel=0.02) and results["filaments"] == 1
+    cells = np.argwhere(xarray.load_dataset(results["output"]).filament.values)
+    assert cells.tolist() == [[z, 7, 8] for z in range(5)]

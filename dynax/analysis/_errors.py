@@ -2,12 +2,12 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax.scipy.special import rel_entr
 from jaxtyping import Array, ArrayLike, Float
 
 from dynax._errors import InputError
+from dynax.core import keeps_precision
 
 Values = Float[ArrayLike, "*shape"]
 Score = Float[Array, "..."]
@@ -30,27 +30,31 @@ def _mean_error(truth: Values, estimate: Values, power: int, axis: Axes) -> Scor
     return jnp.mean(jnp.abs(jnp.where(known, estimate - truth, 0)) ** power, axis, where=known)
 
 
+@keeps_precision
 def mae(truth: Values, estimate: Values, axis: Axes = None) -> Score:
     """The mean absolute error."""
     return _mean_error(truth, estimate, 1, axis)
 
 
+@keeps_precision
 def rmse(truth: Values, estimate: Values, axis: Axes = None) -> Score:
     """The root mean square error."""
     return jnp.sqrt(_mean_error(truth, estimate, 2, axis))
 
 
+@keeps_precision
 def rnmse(truth: Values, estimate: Values, axis: Axes = None) -> Score:
     """The root mean square error, over that of the whole truth's mean."""
     return rmse(truth, estimate, axis) / rmse(truth, jnp.nanmean(truth), axis)
 
 
-@jax.jit
+@keeps_precision
 def r_squared(truth: Values, estimate: Values) -> Float[Array, ""]:
     """The share of the truth's variance that the estimate explains, pooled over all values."""
     return 1 - _mean_error(truth, estimate, 2, None) / jnp.nanvar(truth)
 
 
+@keeps_precision
 def jensen_shannon(truth: Values, estimate: Values, axis: Axes = None) -> Score:
     """The divergence in bits, from 0 to 1, of two fields as distributions over their cells.
 
@@ -63,6 +67,7 @@ def jensen_shannon(truth: Values, estimate: Values, axis: Axes = None) -> Score:
     return jnp.sum(divergence(p) + divergence(q), axis) / (2 * jnp.log(2))
 
 
+@keeps_precision
 def forecast_horizon(
     truth: Float[ArrayLike, "time *space"],
     forecast: Float[ArrayLike, "time *space"],

@@ -32,8 +32,13 @@ class WaveMaps:
     apd80: Map
     velocity: Float[np.ndarray, "axes *space"]
     phase: Movie
-    singularities: Int[np.ndarray, " time"]
-    """The number of spiral tips in each frame; in 3D, summed over the planes along z."""
+
+    def singularities(self) -> Int[np.ndarray, "time *space"]:
+        """±1 at the first corner of each square of cells, in y and x, that a spiral tip is in."""
+        if self.phase.ndim < 3:
+            return np.zeros(self.phase.shape, np.int8)
+        widths = [(0, 0)] * (self.phase.ndim - 2) + [(0, 1)] * 2
+        return np.pad(np.asarray(winding(self.phase), np.int8), widths)
 
     @property
     def speed(self) -> Map:
@@ -59,7 +64,6 @@ def wave_maps(movie: Movie, dt: float = 1.0, dx: float = 1.0) -> WaveMaps:
         raise InputError("these frames show no upstroke; check the frames, and --invert")
     onset = np.where(inside, onset - np.nanmin(onset[inside]), np.nan)
     angles = np.where(inside, phase(smooth_known(smooth, 2 * SMOOTHING)), np.nan)
-    tips = np.abs(winding(angles)) if movie.ndim > 2 else np.zeros(len(movie), int)
     return WaveMaps(
         period * dt,
         beats,
@@ -68,7 +72,6 @@ def wave_maps(movie: Movie, dt: float = 1.0, dx: float = 1.0) -> WaveMaps:
         np.where(inside, action_potential_duration(beat, dt, 0.8), np.nan),
         np.asarray(conduction_velocity(onset, dx)),
         angles,
-        tips.reshape(len(movie), -1).sum(axis=1),
     )
 
 

@@ -9,6 +9,7 @@ from scipy import ndimage
 from dynax._errors import InputError
 
 SMOOTHING_FRAMES = 1.5
+LEAST_ASYMMETRY = 0.4
 LEAST_SIGNAL = 2.0  # a pixel's smoothed variance, over what its noise alone would give
 
 Movie = Float[np.ndarray, "time *space"]
@@ -43,6 +44,12 @@ def normalise_optical(
     has_signal = (variance > LEAST_SIGNAL * smoothed_noise) & (high > low)
     if not has_signal.any():
         raise InputError("no pixel holds a signal above its noise; check the frames and the axes")
+    # Action potentials rise faster than they fall.
+    changes = np.diff(smooth[:, has_signal] / (high - low)[has_signal], axis=0) ** 3
+    if changes.sum() < -LEAST_ASYMMETRY * np.abs(changes).sum():
+        raise InputError(
+            "the signal falls faster than it rises, so it looks upside down; change --invert"
+        )
     return (movie - low) / np.where(has_signal, high - low, np.nan)
 
 

@@ -72,10 +72,6 @@ def measure_beat(movie: Float[np.ndarray, "time *space"]) -> Beat:
     changes = np.diff(shape)[(inside.mean(axis=1) > 0.25)[:-1]]
     if length < 4:
         raise InputError("these frames end as the wave begins; include a whole action potential")
-    if -changes.min() > changes.max():
-        raise InputError(
-            "the signal falls faster than it rises, so it looks upside down; change --invert"
-        )
 
     slopes = np.reshape(np.gradient(smooth_known(onset, 1.5)), (onset.ndim, *onset.shape))
     slowness = np.median(np.linalg.norm(slopes, axis=0)[fires])

@@ -74,9 +74,9 @@ def fit_recording(
     with precision_of(movie):
         frames = check_recording(movie)
         system.check_shape(frames.shape[1:])
-        if dx is not None:
-            system = _with_spacing(system, dx)
         unknown = system.free_parameters if parameters is None else parameters
+        if dx is not None:
+            system = _with_spacing(system, dx, "diffusion" in unknown)
         guesses = eqx.filter_jit(system.guess_parameters)(frames, dt)
         guesses = {name: float(guesses[name]) for name in unknown if name in guesses}
         if all(math.isfinite(value) and value for value in guesses.values()):
@@ -114,6 +114,8 @@ def fit_optical(
     names = list(
         get_parameters(system, system.free_parameters if parameters is None else parameters)
     )
+    if "diffusion" not in names:
+        raise InputError("diffusion cannot be held fixed in a camera's units; make it an unknown")
     guess = guess_medium(system, movie, dx, names)
     pixels = Resample(movie.shape[1:])
     observe = Field() >> pixels >> Affine(guess.gain)
@@ -125,10 +127,11 @@ def fit_optical(
     return RecordingFit(fit, every, float(fit.system.dt) * every / dt, _fields(fit, pixels))
 
 
-def _with_spacing(system: AbstractSystem, dx: float) -> AbstractSystem:
+def _with_spacing(system: AbstractSystem, dx: float, guess_diffusion: bool) -> AbstractSystem:
     require_positive(dx=dx)
     values: dict[str, Any] = {"dx": dx}
-    if isinstance(system, AbstractReactionDiffusion) and not isinstance(system.diffusion, tuple):
+    is_medium = isinstance(system, AbstractReactionDiffusion)
+    if guess_diffusion and is_medium and not isinstance(system.diffusion, tuple):
         # Whatever the unit of length, a resolved front is a few cells wide.
         values["diffusion"] = system.diffusion * (dx / system.dx) ** 2
     return replace_parameters(system, values)

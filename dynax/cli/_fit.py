@@ -24,7 +24,12 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     figure = out.with_suffix(".png")
     settings = dict(options.set)
     system = build_system(options.system, settings)
-    get_parameters(system, options.parameters)
+    unknown = options.parameters
+    if unknown is None:
+        unknown = [name for name in system.free_parameters if name not in settings]
+    get_parameters(system, unknown)
+    if "dx" in settings:
+        raise InputError("give the size of a pixel with --dx, not with --set")
     fields = system.output_names()
     recording = read(options, fields, options.frames)
     with about(options.recording):
@@ -50,7 +55,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
 
     with io.new_files(out, figure, force=options.force) as drafts:
         common = {
-            "parameters": options.parameters,
+            "parameters": unknown,
             "iterations": options.iterations,
             "progress": True,
         }
@@ -67,7 +72,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
                 result = fit_recording(system, measured, dt=dt, dx=dx, output=output, **common)
 
         results = _results(result, is_camera)
-        times = dt * np.array(recording.frames)
+        times = recording.times(dt)
         fitted = np.asarray(result.fit.fitted)
         attributes = io.describe(result.fit.system) | {
             **results["parameters"],

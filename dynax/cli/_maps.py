@@ -9,7 +9,7 @@ import numpy as np
 
 from dynax import io, plot
 from dynax._errors import InputError
-from dynax.analysis import wave_maps
+from dynax.analysis import filaments, wave_maps
 from dynax.cli._inputs import about, as_voltage, read
 
 FIELDS = ("u", "v")
@@ -32,10 +32,22 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         results = {"period": maps.period, "beats": maps.beats}
         results |= {name: _quantile(images[name], 0.5) for name in ("apd50", "apd80", "speed")}
         results["activation_span"] = _quantile(maps.activation, 0.99)
-        results["singularities"] = float(np.median(maps.singularities))
+        tips = maps.singularities()
+        results["singularities"] = float(np.median(np.abs(tips).reshape(len(tips), -1).sum(axis=1)))
+        if voltage.ndim == 4:
+            lines = filaments(maps.phase[len(voltage) // 2])
+            results["filaments"], images["filament"] = (
+                len(lines),
+                np.zeros(voltage.shape[1:], np.int32),
+            )
+            for number, line in enumerate(lines, 1):
+                images["filament"][tuple(line.points.astype(int).T)] = number
         axes = "zyx"[3 - len(maps.velocity) :]
         images |= {f"velocity_{axis}": part for axis, part in zip(axes, maps.velocity, strict=True)}
-        movies, times = {"voltage": voltage, "phase": maps.phase}, dt * np.array(recording.frames)
+        movies, times = (
+            {"voltage": voltage, "phase": maps.phase, "singularity": tips},
+            recording.times(dt),
+        )
         if out.suffix.lower() == ".npy":
             movies, times = {name: image[None] for name, image in images.items()}, times[:1]
         attributes = results | {"recording": options.recording.resolve().name}
@@ -47,7 +59,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     unit = " s" if options.fps else ""
     rhythm = "a single beat" if math.isnan(maps.period) else f"period {maps.period:.4g}{unit}"
     text = (
-        f"{rhythm}; maps from {maps.beats} beat{'s' * (maps.beats > 1)}\n"
+        f"{len(voltage)} frames of {'×'.join(map(str, voltage.shape[1:]))}; {rhythm}; maps from {maps.beats} beat{'s' * (maps.beats > 1)}\n"
         f"activation within {results['activation_span']:.3g}{unit}; medians: APD80 "
         f"{results['apd80']:.3g}{unit}, speed {results['speed']:.3g}, "
         f"{results['singularities']:g} spiral tips\nwrote {out}, {figure}"

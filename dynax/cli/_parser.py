@@ -31,7 +31,7 @@ class _Parser(argparse.ArgumentParser):
 def _number(kind: Callable[[str], Any], least: float, wanted: str) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
         try:
-            if least <= kind(text) < math.inf:
+            if least <= kind(text) < (2**31 if kind is int else math.inf):
                 return kind(text)
         except ValueError:
             pass
@@ -40,8 +40,8 @@ def _number(kind: Callable[[str], Any], least: float, wanted: str) -> Callable[[
     return parse
 
 
-_count = _number(int, 1, "a whole number above zero")
-_whole = _number(int, 0, "a whole number, zero or more")
+_count = _number(int, 1, "a whole number from 1 to 2³¹")
+_whole = _number(int, 0, "a whole number from 0 to 2³¹")
 _positive = _number(float, math.ulp(0), "a positive number")
 
 

@@ -27,7 +27,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     grid = {name: getattr(options, name) for name in ("dt", "dx") if getattr(options, name)}
     system = build_system(options.system, dict(options.set) | grid)
     steps = options.steps
-    every = options.every or next(n for n in range(max(1, steps // 100), 0, -1) if steps % n == 0)
+    most = max(1, steps // 100)
+    every = options.every or next((n for n in range(most, most // 2, -1) if steps % n == 0), most)
     shape = tuple(options.shape or system.default_shape)
     if options.movie and (options.movie.suffix.lower() != ".gif" or len(shape) < 2):
         raise InputError(f"--movie {options.movie} needs the suffix .gif, and a 2D or 3D grid")
@@ -66,7 +67,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         def pieces() -> Iterator[dict[str, Array]]:
             start = simulate(system, state, options.transient).final if options.transient else state
             runs = stream(
-                system, start, steps, every=every, observe=observe, t0=dt * options.transient
+                system, start, steps, every=every, observe=observe, first_step=options.transient
             )
             done = 0
             with tqdm(total=len(times) * every, unit="step", delay=2, leave=False) as progress:

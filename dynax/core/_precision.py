@@ -1,7 +1,9 @@
 """The state sets a computation's precision, and float64 data is never narrowed."""
 
 import contextlib
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
@@ -12,6 +14,7 @@ from jaxtyping import PyTree
 
 from dynax._errors import InputError
 
+Arguments = ParamSpec("Arguments")
 Tree = TypeVar("Tree")
 
 
@@ -49,3 +52,14 @@ def precision_of(data: PyTree, *others: PyTree) -> contextlib.AbstractContextMan
             "convert the data to float32, or call jax.config.update('jax_enable_x64', True)"
         )
     return jax.enable_x64(True)
+
+
+def keeps_precision(function: Callable[Arguments, Tree]) -> Callable[Arguments, Tree]:
+    """Run a function in float64 if it is given float64 data."""
+
+    @functools.wraps(function)
+    def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Tree:
+        with precision_of((arguments, options)):
+            return function(*arguments, **options)
+
+    return wrapped

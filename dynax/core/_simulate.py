@@ -90,11 +90,13 @@ def stream(
     observe: Observe | None = None,
     key: PRNGKeyArray | None = None,
     t0: float = 0.0,
+    first_step: int = 0,
     chunk_bytes: int = 2**26,
 ) -> Iterator[Run]:
     """`simulate` in bounded memory: consecutive runs, each with about `chunk_bytes` of records.
 
-    A long run comes in twenty pieces or more, so that the caller can show progress.
+    A long run comes in twenty pieces or more, so that the caller can show progress. To continue
+    a run, keep its `t0` and give the steps that it has taken as `first_step`.
     """
     every = _check_schedule(steps, every)
     with precision_of(state):
@@ -110,7 +112,7 @@ def stream(
     for done in range(0, steps, per_chunk * every):
         count = min(per_chunk * every, steps - done)
         with precision_of(state):
-            first = jnp.asarray(done)
+            first = jnp.asarray(first_step + done)
             run = _run(system, state, start, observe, key, first, count, every)
         yield _raise_on_blow_up(run)
         state = run.final

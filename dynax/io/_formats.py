@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import natsort
 import numpy as np
 
 from dynax._errors import InputError
@@ -16,6 +15,7 @@ from dynax._errors import InputError
 Arrays = Mapping[str, Any]
 Opened = contextlib.AbstractContextManager[Arrays]
 
+NUMBER = r"\d+(?:\.\d+)?"
 IMAGE_SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".pgm")
 
 # The readers import their libraries on use: together those take seconds to load.
@@ -49,12 +49,8 @@ def _open_mat(path: Path) -> Opened:
 def _open_netcdf(path: Path) -> Iterator[Arrays]:
     import xarray
 
-    with xarray.open_datatree(path, decode_times=False, decode_timedelta=False) as tree:
-        yield {
-            f"{node.path}/{name}".lstrip("/"): node[str(name)]
-            for node in tree.subtree
-            for name in node.variables
-        }
+    with xarray.open_dataset(path, decode_times=False, decode_timedelta=False) as data:
+        yield {str(name): data[name] for name in data.variables}
 
 
 @contextlib.contextmanager
@@ -98,6 +94,8 @@ def _read_tiff(path: Path) -> tuple[np.ndarray, bool]:
             series, pages = file.series[0], len(file.pages)
             if len(file.series) == pages > 1:  # written a frame at a time
                 pixels, axes = file.asarray(key=range(pages)), "T" + series.axes
+            elif "C" in series.axes and len(series.axes.replace("S", "")) > 3:
+                raise InputError(f"{path} has several channels; save the one to use on its own")
             elif len(file.series) > 1:
                 raise ValueError(f"it holds {len(file.series)} separate stacks")
             else:
@@ -157,7 +155,7 @@ def _files_in(folder: Path) -> list[Path]:
 
     found = list(filter(is_data, folder.iterdir())) or list(filter(is_data, folder.rglob("*")))
     images = [path for path in found if path.suffix.lower() in IMAGE_SUFFIXES]
-    files = natsort.natsorted(images if len(images) > 1 else found, alg=natsort.ns.IGNORECASE)
+    files = sorted(images if len(images) > 1 else found)
     if not files:
         raise InputError(f"{folder} holds no images or array files; check the path")
     others = [path for path in files if _series_of(path) != _series_of(files[0])]
@@ -170,15 +168,16 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _series_of(path: Path) -> tuple[Path, str]:
-    return path.parent, re.sub(r"\d+", "", path.name.lower())
+    return path.parent, re.sub(NUMBER, "#", path.name.lower())
 
 
 def _stack_frames(files: list[Path]) -> np.ndarray:
-    _check_numbering(files)
-    frames = []
+    files, frames = _in_sequence(files), []
     for path in files:
         with _naming_damage(path):
             frames.append(_read_image(path))
+        if frames[-1].ndim > 2:
+            raise InputError(f"{path} is a stack itself; name one file, or join the stacks")
         if (frames[-1].shape, frames[-1].dtype) != (frames[0].shape, frames[0].dtype):
             raise InputError(
                 f"{path} is {frames[-1].shape} {frames[-1].dtype}, but {files[0].name} is "
@@ -187,15 +186,22 @@ def _stack_frames(files: list[Path]) -> np.ndarray:
     return np.stack(frames)
 
 
-def _check_numbering(files: list[Path]) -> None:
-    """A lost frame would silently shift the time of all later ones."""
-    numbers = [re.findall(r"\d+", path.stem) for path in files]
-    if not all(parts and parts[:-1] == numbers[0][:-1] for parts in numbers):
-        return
-    steps = np.diff([int(parts[-1]) for parts in numbers])
-    if np.median(steps) == 1 and (steps != 1).any():
-        gap = np.argmax(steps != 1)
+def _in_sequence(files: list[Path]) -> list[Path]:
+    """Frames by their number. A lost frame or a second channel would silently distort time."""
+    numbers = np.array([re.findall(NUMBER, path.stem) for path in files], float)
+    varying = numbers[:, np.ptp(numbers, axis=0) > 0]
+    if varying.shape[1] != 1:
+        raise InputError(
+            f"{files[0].parent} has names such as {files[0].name} and {files[-1].name}, in which "
+            "not just one number counts the frames; keep one channel or camera to a folder"
+        )
+    order = np.argsort(varying[:, 0])
+    files, steps = [files[index] for index in order], np.diff(varying[order, 0])
+    is_odd = ~np.isclose(steps, np.quantile(steps, 0.5, method="lower"), rtol=0.25)
+    if is_odd.any():
+        gap = np.argmax(is_odd)
         raise InputError(
             f"{files[gap]} is followed by {files[gap + 1].name}, so a frame is missing or "
             "repeated; restore the sequence"
         )
+    return files

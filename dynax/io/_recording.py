@@ -11,8 +11,16 @@ from jaxtyping import Shaped
 from dynax._errors import InputError
 from dynax.io._formats import Arrays, open_arrays
 
+MOST_FIELDS = 4
+SECONDS = {
+    "ms": 1e-3,
+    "milliseconds": 1e-3,
+    "microseconds": 1e-6,
+    "nanoseconds": 1e-9,
+    "minutes": 60,
+}
 AXIS_ORDER = "tfzyx"
-AXIS_NAMES = {"t": ("t", "tt", "time", "times", "frame"), "f": ("field",), "x": ("x", "xx")}
+AXIS_NAMES = {"t": ("t", "tt", "time", "times"), "f": ("field",), "x": ("x", "xx")}
 AXIS_NAMES |= {"y": ("y",), "z": ("z",)}
 
 
@@ -25,10 +33,18 @@ class Recording:
     name: str
     dt: float | None
     dx: float | None
+    start: float | None
+    """The time of the first of these frames. Times with a unit are in seconds."""
     frames: range
     """Which of the file's frames these are."""
     length: int
     """How many frames the file has."""
+
+    def times(self, dt: float) -> np.ndarray:
+        """Each frame's time, from the file's own origin if `dt` is the file's own spacing."""
+        if self.start is not None and self.dt is not None and np.isclose(dt, self.dt, rtol=1e-4):
+            return self.start + dt * np.arange(len(self.frames))
+        return dt * np.array(self.frames)
 
 
 def read_recording(
@@ -59,10 +75,21 @@ def read_recording(
         index = {"t": _check_frames(path, frames, length)}
         if "f" in order:
             index["f"] = _choose_field(path, array.shape[order.index("f")], variable, fields)
+        elif variable not in (None, name):
+            raise InputError(f"{path} has no movie named {variable!r}; it holds {name}")
         values = np.asarray(array[tuple(index.get(axis, slice(None)) for axis in order)])
-        dt = _spacing(path, _coordinate(arrays, "t", length), index["t"])
-        x = _coordinate(arrays, "x", array.shape[order.index("x")]) if "x" in order else None
-        dx = _spacing(path, x, slice(None))
+        times = _coordinate(arrays, "t", length)
+        dt = _spacing(path, times, index["t"])
+        start = None if times is None else float(times[1][index["t"]][0])
+        space = [
+            _coordinate(arrays, a, n) for a, n in zip(order, array.shape, strict=True) if a in "zyx"
+        ]
+        spacings = [abs(d) for d in (_spacing(path, axis, slice(None)) for axis in space) if d]
+    if dt is not None and dt <= 0:
+        raise InputError(f"{path} has times that do not increase; sort it by time")
+    if spacings and max(spacings) > 1.01 * min(spacings):
+        raise InputError(f"{path} has spacings {spacings} along its axes; resample it to be square")
+    dx = spacings[-1] if spacings else None
     kept = order.replace("f", "")
     values = values.transpose(sorted(range(len(kept)), key=lambda i: AXIS_ORDER.index(kept[i])))
     values = values.squeeze(tuple(i for i in range(1, values.ndim) if values.shape[i] == 1))
@@ -71,7 +98,7 @@ def read_recording(
         raise InputError(f"{path} holds infinite values; mark what is missing with NaN")
     if np.isnan(values).all():
         raise InputError(f"{path} holds only NaN, so there is nothing to use; check the export")
-    return Recording(values, name, dt, dx, range(length)[index["t"]], length)
+    return Recording(values, name, dt, dx, start, range(length)[index["t"]], length)
 
 
 def _is_numeric(array: Any) -> bool:
@@ -123,6 +150,7 @@ def _choose_axes(
             )
         return order
     letters = {label: letter for letter, labels in AXIS_NAMES.items() for label in labels}
+    letters["frame"] = "t"
     labelled = [letters.get(str(dim).lower(), "?") for dim in getattr(arrays[name], "dims", ())]
     if "?" not in labelled and "t" in labelled and len(set(labelled)) == len(shape):
         return "".join(labelled)
@@ -132,8 +160,19 @@ def _choose_axes(
     # The layout that `dynax simulate` writes: no grid is only as deep as a model has fields.
     has_fields = time == 0 and len(others) > 1 and others[0] == len(fields)
     space = len(others) - has_fields
-    if space > 3:
-        raise InputError(f"{path} has shape {shape}; say what each axis is with --axes")
+    may_be_fields = len(others) > 2 and not has_fields and 1 < others[0] <= MOST_FIELDS
+    may_be_time_last = (
+        not timed
+        and "t" not in labelled
+        and len(shape) > 2
+        and shape[-1] > 4 * max(shape[:-1])
+        and not has_fields
+    )
+    if space > 3 or may_be_fields or may_be_time_last:
+        raise InputError(
+            f"{path} has shape {shape}; say what each axis is with --axes, such as tyx, yxt for "
+            "time last, or tfyx for several fields"
+        )
     rest = "f" * has_fields + "zyx"[3 - space :]
     return rest[:time] + "t" + rest[time:]
 
@@ -159,15 +198,16 @@ def _coordinate(arrays: Arrays, letter: str, size: int) -> tuple[str, np.ndarray
     for name, array in arrays.items():
         is_named = name.lower() in AXIS_NAMES[letter] and _is_numeric(array)
         if is_named and array.size == size and size in array.shape:
-            return name, np.asarray(array).ravel()
+            unit = str(getattr(array, "attrs", {}).get("units", "")).partition(" ")[0]
+            return name, np.asarray(array, np.float64).ravel() * SECONDS.get(unit, 1)
     return None
 
 
 def _spacing(path: Path, coordinate: tuple[str, np.ndarray] | None, kept: slice) -> float | None:
     if coordinate is None or len(coordinate[1][kept]) < 2:
         return None
-    name, values = coordinate[0], coordinate[1][kept].astype(np.float64)
+    name, values = coordinate[0], coordinate[1][kept]
     spacing = (values[-1] - values[0]) / (len(values) - 1)
     if not np.allclose(np.diff(values), spacing, rtol=0.25, atol=0):
         raise InputError(f"{path} has unevenly spaced {name}; resample it, with NaN in the gaps")
-    return float(abs(spacing))
+    return float(spacing)

@@ -107,7 +107,10 @@ def _write_netcdf(
         for frames, piece in pieces:
             if frames.start == 0:
                 grid = next(iter(piece.values())).shape[1:]
-                space = ("z", "y", "x")[3 - len(grid) :]
+                # A field may be called x or y itself, as the sites of Lorenz-96 are.
+                space = [
+                    f"{axis}_index" if axis in piece else axis for axis in "zyx"[3 - len(grid) :]
+                ]
                 axes = {name: dx * np.arange(n) for name, n in zip(space, grid, strict=True)}
                 for name, values in {"time": times, **axes}.items():
                     file.dimensions[name] = len(values)

@@ -28,6 +28,6 @@ def maps_figure(maps: WaveMaps) -> Figure:
     if maps.activation.ndim == 2:
         stride = max(1, max(maps.activation.shape) // 12)
         y, x = np.indices(maps.activation.shape)[:, ::stride, ::stride]
-        down, across = (maps.velocity / maps.speed)[:, ::stride, ::stride]
+        down, across = np.ma.divide(maps.velocity, maps.speed)[:, ::stride, ::stride]
         panels[0, 0].quiver(x, y, across, down, angles="xy")
     return figure

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +53,7 @@ def choose_stencil(ndim: int, points: int | None = None) -> Stencil:
 
 def shift(field: Float[Array, "*grid"], offset: Offset, periodic: bool) -> Float[Array, "*grid"]:
     """Each cell's neighbour at an offset of -1, 0 or 1 per axis. A no-flux edge repeats."""
-    for axis, side in reversed(list(enumerate(offset))):
+    for axis, side in enumerate(offset):
         size = field.shape[axis]
         if side == 0 or size == 1:
             continue
@@ -72,6 +72,19 @@ def shift(field: Float[Array, "*grid"], offset: Offset, periodic: bool) -> Float
     return field
 
 
+def neighbourhood(
+    field: Float[Array, "*grid"], offsets: Sequence[Offset], periodic: bool
+) -> dict[Offset, Float[Array, "*grid"]]:
+    """The field shifted by each offset."""
+    if not on_cpu() or sum(offset[-1] != 0 for offset in offsets) <= 2:
+        return {offset: shift(field, offset, periodic) for offset in offsets}
+    # With this many shifts along rows, one wider copy costs a CPU less than their branches.
+    first, last = field[..., :1], field[..., -1:]
+    wide = jnp.concatenate([last, field, first] if periodic else [first, field, last], axis=-1)
+    wide, size = jax.lax.optimization_barrier(wide), field.shape[-1]
+    return {o: shift(wide, (*o[:-1], 0), periodic)[..., 1 + o[-1] :][..., :size] for o in offsets}
+
+
 def laplacian(
     field: Float[Array, "*grid"],
     dx: Float[ArrayLike, ""] = 1.0,
@@ -82,4 +95,4 @@ def laplacian(
     """The Laplacian over every axis, with no-flux or periodic edges."""
     field = jnp.asarray(field)
     stencil = choose_stencil(field.ndim, points)
-    return stencil({offset: shift(field, offset, periodic) for offset in stencil.offsets}) / dx**2
+    return stencil(neighbourhood(field, stencil.offsets, periodic)) / dx**2

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from dynax.stencil._device import on_cpu
-from dynax.stencil._laplacian import shift
+from dynax.stencil._laplacian import neighbourhood
 from dynax.stencil._rule import Inputs, Rule, Taps, Values, select
 
 GPU_UNROLL = 8
@@ -66,10 +66,8 @@ class XlaEngine:
         return cotangent, Inputs(totals[0], totals[1], signals)
 
     def _taps(self, fields: Values) -> Taps:
-        return [
-            {offset: shift(field, offset, self.rule.periodic) for offset in self.rule.offsets}
-            for field in fields[: self.rule.diffusing]
-        ]
+        diffusing = fields[: self.rule.diffusing]
+        return [neighbourhood(field, self.rule.offsets, self.rule.periodic) for field in diffusing]
 
     def _step(self, inputs: Inputs, fields: Values, signals: Values) -> Values:
         rule = self.rule.on_grid(len(self.grid))
@@ -86,7 +84,16 @@ def _scan_in_pairs(
 
     def step_if_due(index: Array, fields: Values) -> Values:
         now = [signal[index] for signal in signals]
-        return jax.lax.cond(index < steps, step, lambda fields, _: fields, fields, now)
+
+        def update(part: slice) -> Values:
+            return jax.lax.cond(
+                index < steps, lambda: step(fields, now)[part], lambda: fields[part]
+            )
+
+        # Apart, the first field's pass and the others' do not compete for the cache.
+        return jax.lax.cond(
+            index < steps, lambda: [*update(slice(1)), *update(slice(1, None))], lambda: fields
+        )
 
     def pair(index: Array, fields: Values) -> Values:
         return step_if_due(2 * index + 1, step_if_due(2 * index, fields))
