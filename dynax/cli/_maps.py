@@ -59,7 +59,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     unit = " s" if options.fps else ""
     rhythm = "a single beat" if math.isnan(maps.period) else f"period {maps.period:.4g}{unit}"
     text = (
-        f"{len(voltage)} frames of {'×'.join(map(str, voltage.shape[1:]))}; {rhythm}; maps from {maps.beats} beat{'s' * (maps.beats > 1)}\n"
+        f"{len(voltage)} frames of {'×'.join(map(str, voltage.shape[1:]))}; {rhythm}; "
+        f"maps from {maps.beats} beat{'s' * (maps.beats > 1)}\n"
         f"activation within {results['activation_span']:.3g}{unit}; medians: APD80 "
         f"{results['apd80']:.3g}{unit}, speed {results['speed']:.3g}, "
         f"{results['singularities']:g} spiral tips\nwrote {out}, {figure}"
