@@ -24,7 +24,7 @@ def test_an_ensemble_of_fits_has_the_errors_of_least_squares():
     times, amplitudes, noise = np.arange(24.0)[:, None], np.linspace(1, 2, 10), 0.05
     clean = amplitudes * np.exp(-0.05 * times)
     recordings = clean + noise * np.random.default_rng(0).normal(size=(200, *clean.shape))
-    fits = jax.vmap(lambda y: dynax.assimilate(Decay(), y, parameters=["rate"]))(
+    fits = jax.vmap(lambda y: dynax.assimilate(Decay(), y, parameters=["rate"], window=24))(
         recordings.astype(np.float32)
     )
     weights = clean**2
@@ -76,8 +76,9 @@ def test_waves_are_fitted_through_noise_and_missing_values():
     fit = dynax.assimilate(guess, recording, every=20, observe=camera)
     for name, value in fit.parameters.items():
         assert abs(value - getattr(truth, name)) < 4 * fit.uncertainty[name]
-    # One steady pulse says little about the threshold, but much about its front.
-    assert fit.uncertainty["eps"] < 0.005 and fit.uncertainty["diffusion"] < 0.002
+    # One steady pulse says little about the threshold, but its front rules out the guess.
+    for name in ("eps", "diffusion"):
+        assert 4 * fit.uncertainty[name] < abs(getattr(guess, name) - getattr(truth, name))
     assert r_squared(states[:, 1], fit.states[:, 1]) > 0.99
     again = dynax.simulate(
         fit.system, fit.state, 79 * 20, every=20, observe=camera, include_start=True

@@ -151,7 +151,7 @@ def test_a_start_that_is_not_finite_is_refused(float64):
     [
         (lambda: Boids(radius=0), "radius must be finite and positive"),
         (lambda: Boids(cohesion=-1), "cohesion must be finite and zero or positive"),
-        (lambda: Boids().initial_state(jax.random.key(0), (8, 8)), "shape with 1 axes"),
+        (lambda: Boids().initial_state(jax.random.key(0), (8, 8)), "grid with 1 axes"),
         (lambda: final(Boids(), np.zeros((4, 9))), "needs a Flock"),
         (lambda: final(Boids(), flock_at(np.zeros((9, 3)))), r"shape \(agents, 2\)"),
         (lambda: final(Boids(), flock_at(np.zeros((9, 2), int))), "both be float32"),

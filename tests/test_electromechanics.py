@@ -166,7 +166,7 @@ REST = Muscle(np.zeros((2, 4, 4)), np.zeros((4, 4)), *np.zeros((2, 2, 25, 25)))
         (lambda: ElectroMechanics(padding=0), "padding must be a whole number"),
         (lambda: ElectroMechanics(mass=0), "mass must be finite and positive"),
         (lambda: ElectroMechanics(damping=-1), "damping must be finite and zero or positive"),
-        (lambda: ElectroMechanics().initial_state(jax.random.key(0), (8,)), "shape with 2 axes"),
+        (lambda: ElectroMechanics().initial_state(jax.random.key(0), (8,)), "grid with 2 axes"),
         (lambda: final(ElectroMechanics(), REST.electrical), "needs a Muscle"),
         (lambda: final(ElectroMechanics(padding=2), REST), "the state's displacement"),
         (lambda: final(ElectroMechanics(fibres=CURVED), REST), "fibres has shape"),
