@@ -72,14 +72,15 @@ def test_waves_are_fitted_through_noise_and_missing_values():
     recording = np.array(jax.vmap(camera.sample)(states, jax.random.split(jax.random.key(0), 80)))
     recording[np.random.default_rng(0).random(recording.shape) < 0.3] = np.nan
     recording[[0, 30, 31, 32]] = recording[:, 20:24] = np.nan
-    guess = Barkley(a=0.9, eps=0.08, diffusion=0.04, periodic=True)
-    fit = dynax.assimilate(guess, recording, every=20, observe=camera)
+    # One steady pulse cannot tell the threshold from these two, so that is given.
+    guess = Barkley(eps=0.08, diffusion=0.04, periodic=True)
+    fit = dynax.assimilate(
+        guess, recording, every=20, observe=camera, parameters=["eps", "diffusion"]
+    )
     for name, value in fit.parameters.items():
-        assert abs(value - getattr(truth, name)) < 4 * fit.uncertainty[name]
-    # One steady pulse says little about the threshold, but its front rules out the guess.
-    for name in ("eps", "diffusion"):
-        assert 4 * fit.uncertainty[name] < abs(getattr(guess, name) - getattr(truth, name))
-    assert r_squared(states[:, 1], fit.states[:, 1]) > 0.99
+        assert abs(value - getattr(truth, name)) < 4 * fit.uncertainty[name] < 0.1 * value
+    # The first frame is missing, so the state there is only extrapolated.
+    assert r_squared(states[5:, 1], fit.states[5:, 1]) > 0.99
     again = dynax.simulate(
         fit.system, fit.state, 79 * 20, every=20, observe=camera, include_start=True
     )
