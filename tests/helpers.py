@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import dynax
 
@@ -27,6 +28,23 @@ def assert_gradient_matches_differences(loss, point, seed=0, step=1e-6, toleranc
     slope = sum(jax.tree.leaves(parts))
     assert slope != 0
     np.testing.assert_allclose(slope, (above - below) / (2 * step), rtol=tolerance)
+
+
+def assert_both_derivatives_match_differences(loss, leaves, random, jit, floor=None):
+    """Leaf by leaf, for `loss(leaves, adjoint)` in forward and in reverse mode."""
+    along = jit(lambda *both: jax.jvp(lambda x: loss(x, "forward"), both[:1], both[1:]))
+    gradient = jit(jax.grad(loss))(leaves)
+    for index, leaf in enumerate(leaves):
+        direction = [np.zeros_like(other) for other in leaves]
+        direction[index] = random.normal(size=leaf.shape) if leaf.ndim else leaf
+        above, below = (
+            float(along([x + h * d for x, d in zip(leaves, direction, strict=True)], direction)[0])
+            for h in (1e-6, -1e-6)
+        )
+        forward = float(along(leaves, direction)[1])
+        assert forward != 0
+        assert forward == pytest.approx((above - below) / 2e-6, rel=1e-5, abs=floor)
+        assert np.vdot(gradient[index], direction[index]) == pytest.approx(forward, rel=1e-8)
 
 
 def spiral(system, cells, steps=1500):

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 import dynax
 from benchmarks.boids import all_pairs_run
 from dynax.systems import Boids, Flock, _neighbours
+from tests.helpers import assert_both_derivatives_match_differences
 
 AGENTS = 301
 
@@ -80,19 +81,7 @@ def test_both_derivatives_match_finite_differences(float64):
         end = final(*jax.tree.unflatten(layout, leaves), 5, adjoint=adjoint, throw=False)
         return jnp.sum(weights * (end.position + 10 * end.velocity))
 
-    along = quick_jit(lambda *both: jax.jvp(lambda x: loss(x, "forward"), both[:1], both[1:]))
-    gradient = quick_jit(jax.grad(loss))(leaves)
-    for index, leaf in enumerate(leaves):
-        direction = [np.zeros_like(other) for other in leaves]
-        direction[index] = random.normal(size=leaf.shape) if leaf.ndim else leaf
-        above, below = (
-            float(along([x + h * d for x, d in zip(leaves, direction, strict=True)], direction)[0])
-            for h in (1e-6, -1e-6)
-        )
-        forward = float(along(leaves, direction)[1])
-        assert forward != 0
-        assert forward == pytest.approx((above - below) / 2e-6, rel=1e-5)
-        assert np.vdot(gradient[index], direction[index]) == pytest.approx(forward, rel=1e-8)
+    assert_both_derivatives_match_differences(loss, leaves, random, quick_jit)
 
 
 def test_an_ensemble_of_gradients_matches_all_pairs_even_at_a_standstill():

@@ -9,6 +9,7 @@ import dynax
 from benchmarks.electromechanics import plain_run
 from dynax.core import get_parameters, replace_parameters
 from dynax.systems import AlievPanfilov, ElectroMechanics, Muscle, Stimulus
+from tests.helpers import assert_both_derivatives_match_differences
 
 GRID = (9, 12)
 STEPS = 40
@@ -114,19 +115,7 @@ def test_both_derivatives_match_finite_differences(float64):
         end = final(system, state, 6, adjoint=adjoint, throw=False)
         return jnp.sum(SLOPES * sum(system.outputs(end).values()))
 
-    along = quick_jit(lambda *both: jax.jvp(lambda x: loss(x, "forward"), both[:1], both[1:]))
-    gradient = quick_jit(jax.grad(loss))(leaves)
-    for index, leaf in enumerate(leaves):
-        direction = [np.zeros_like(other) for other in leaves]
-        direction[index] = random.normal(size=leaf.shape) if leaf.ndim else leaf
-        above, below = (
-            float(along([x + h * d for x, d in zip(leaves, direction, strict=True)], direction)[0])
-            for h in (1e-6, -1e-6)
-        )
-        forward = float(along(leaves, direction)[1])
-        assert forward != 0
-        assert forward == pytest.approx((above - below) / 2e-6, rel=1e-5, abs=1e-8)
-        assert np.vdot(gradient[index], direction[index]) == pytest.approx(forward, rel=1e-8)
+    assert_both_derivatives_match_differences(loss, leaves, random, quick_jit, floor=1e-8)
 
 
 def test_an_ensemble_over_a_parameter(float64):

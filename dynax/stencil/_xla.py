@@ -12,7 +12,7 @@ from dynax.stencil._device import on_cpu
 from dynax.stencil._laplacian import neighbourhood
 from dynax.stencil._rule import Inputs, Rule, Taps, Values, select
 
-GPU_UNROLL = 8
+GPU_UNROLL = 8  # a lone step would copy its result back, since it cannot run in place
 CELLS_WORTH_PAIRING = 2**14
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from dynax.stencil import on_cpu
+from dynax.stencil import GPU_UNROLL, on_cpu
 from dynax.systems._d2q9 import CX, CY, Moments, collide, moments_of, population
 from dynax.systems._flow_boundary import Boundary
 
@@ -14,7 +14,6 @@ Padded = Float[Array, "y+2 x"]
 Stream = Callable[[Moments], Moments]
 
 IN_BULK = -1
-GPU_UNROLL = 8  # a lone step would copy its result back, since it cannot run in place
 
 
 def pad_rows(field: Array, value: bool = False) -> Array:
