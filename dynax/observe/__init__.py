@@ -1,12 +1,14 @@
 """Observers: functions from a state to what an instrument records."""
 
+from dynax.observe._faults import DeadPixels, Electrodes, GaussianNoise, ImpulseNoise, Mask
 from dynax.observe._observers import (
     Affine,
     Blur,
     Chain,
     Coarsen,
     Field,
-    GaussianNoise,
+    Hide,
+    LowPass,
     Observer,
     Resample,
     Subsample,
@@ -19,8 +21,14 @@ __all__ = [
     "Blur",
     "Chain",
     "Coarsen",
+    "DeadPixels",
+    "Electrodes",
     "Field",
     "GaussianNoise",
+    "Hide",
+    "ImpulseNoise",
+    "LowPass",
+    "Mask",
     "Observer",
     "Resample",
     "Subsample",

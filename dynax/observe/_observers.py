@@ -1,4 +1,4 @@
-"""The observers. `Field` and `Surface` take a state; the rest take an image."""
+"""The observers. `Field`, `Hide` and `Surface` take a state; the rest take an image."""
 
 import abc
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from dynax._errors import InputError
@@ -25,6 +26,11 @@ class Observer(eqx.Module):
     def sample(self, state: PyTree, key: PRNGKeyArray) -> PyTree:
         """A record with the instrument's noise."""
         return self(state)
+
+    def sample_movie(self, states: PyTree, key: PRNGKeyArray) -> PyTree:
+        """A record of each state along the first axis, by one instrument: its faults persist."""
+        frames = len(jax.tree.leaves(states)[0])
+        return jax.vmap(self.sample)(states, jax.random.split(key, frames))
 
     def source_shape(self, shape: Shape) -> Shape:
         """The likeliest shape behind a record of this shape, with 1 for the number of fields."""
@@ -52,6 +58,12 @@ class Chain(Observer):
             state = stage.sample(state, own) if isinstance(stage, Observer) else stage(state)
         return state
 
+    def sample_movie(self, states: PyTree, key: PRNGKeyArray) -> PyTree:
+        for stage, own in zip(self.stages, jax.random.split(key, len(self.stages)), strict=True):
+            is_observer = isinstance(stage, Observer)
+            states = stage.sample_movie(states, own) if is_observer else jax.vmap(stage)(states)
+        return states
+
     def source_shape(self, shape: Shape) -> Shape:
         for stage in reversed(self.stages):
             shape = stage.source_shape(shape) if isinstance(stage, Observer) else shape
@@ -72,6 +84,20 @@ class Field(Observer):
 
     def source_shape(self, shape: Shape) -> Shape:
         return shape if isinstance(self.index, tuple) else (1, *shape)
+
+
+class Hide(Observer):
+    """A grid system's state without one field, or without several if given a tuple."""
+
+    index: int | tuple[int, ...] = eqx.field(static=True)
+
+    def __call__(self, state: Float[Array, "fields *grid"]) -> Float[Array, "kept *grid"]:
+        hidden = self.index if isinstance(self.index, tuple) else (self.index,)
+        Field(hidden)(state)
+        kept = sorted(set(range(len(state))) - {index % len(state) for index in hidden})
+        if not kept:
+            raise InputError(f"Hide({self.index}) leaves no field to see")
+        return Field(tuple(kept))(state)
 
 
 class Surface(Observer):
@@ -140,6 +166,26 @@ class Blur(Observer):
         return gaussian_blur(image, self.sigma)
 
 
+class LowPass(Observer):
+    """The Fourier modes within a Manhattan distance of `radius`: the blur of Herzog (2021).
+
+    The radius counts cycles across the image, or across `cells` cells whatever its size.
+    """
+
+    radius: Parameter = eqx.field(converter=as_parameter)
+    cells: int | None = eqx.field(default=None, static=True)
+
+    def __check_init__(self) -> None:
+        require_positive(radius=self.radius, allow_zero=True)
+
+    def __call__(self, image: Image) -> Image:
+        cycles = [np.abs(np.fft.fftfreq(n)) * (self.cells or n) for n in image.shape]
+        cycles[-1] = cycles[-1][: image.shape[-1] // 2 + 1]
+        distance = sum(np.ix_(*(axis.round(6).astype(image.dtype) for axis in cycles)))
+        modes = jnp.where(distance <= self.radius, jnp.fft.rfftn(image), 0)
+        return jnp.fft.irfftn(modes, image.shape)
+
+
 class Resample(Observer):
     """The image on another grid over the same region, by linear interpolation or averaging.
 
@@ -170,19 +216,3 @@ class Affine(Observer):
 
     def __call__(self, image: Image) -> Image:
         return jnp.asarray(self.gain, image.dtype) * image + jnp.asarray(self.offset, image.dtype)
-
-
-class GaussianNoise(Observer):
-    """Independent noise of standard deviation `sigma`, added when sampling."""
-
-    sigma: Parameter = eqx.field(converter=as_parameter)
-
-    def __check_init__(self) -> None:
-        require_positive(sigma=self.sigma, allow_zero=True)
-
-    def __call__(self, image: Image) -> Image:
-        return image
-
-    def sample(self, state: Image, key: PRNGKeyArray) -> Image:
-        noise = jax.random.normal(key, state.shape, state.dtype)
-        return state + jnp.asarray(self.sigma, state.dtype) * noise
