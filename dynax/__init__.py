@@ -7,7 +7,20 @@ from dynax._errors import InputError, SimulationError
 from dynax._version import __version__
 
 if TYPE_CHECKING:
-    from dynax import analysis, assimilation, core, io, observe, plot, stencil, studies, systems
+    from dynax import (
+        analysis,
+        assimilation,
+        core,
+        io,
+        nn,
+        observe,
+        plot,
+        reconstruct,
+        stencil,
+        studies,
+        systems,
+        training,
+    )
     from dynax.assimilation import Fit, assimilate
     from dynax.core import Run, Stepper, ensemble, simulate, stream, which_path
 
@@ -24,13 +37,16 @@ __all__ = [
     "core",
     "ensemble",
     "io",
+    "nn",
     "observe",
     "plot",
+    "reconstruct",
     "simulate",
     "stencil",
     "stream",
     "studies",
     "systems",
+    "training",
     "which_path",
 ]
 

@@ -1,6 +1,7 @@
 """Reading recordings and writing results."""
 
 from dynax.io._atomic import new_files
+from dynax.io._formats import naming_damage
 from dynax.io._recording import Recording, read_recording
 from dynax.io._vtk import write_vtk
 from dynax.io._write import FORMAT_VERSION, check_format, describe, write_fields
@@ -10,6 +11,7 @@ __all__ = [
     "Recording",
     "check_format",
     "describe",
+    "naming_damage",
     "new_files",
     "read_recording",
     "write_fields",

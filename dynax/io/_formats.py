@@ -133,9 +133,8 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
 
 
 @contextlib.contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
-    if path.stat().st_size == 0:
-        raise InputError(f"{path} is empty; save or copy it again")
+def naming_damage(path: Path, kind: str, remedy: str) -> Iterator[None]:
+    """Turn a library's complaint about a file, which should be of this kind, into a clear one."""
     try:
         yield
     except (InputError, MemoryError):
@@ -143,9 +142,14 @@ def _naming_damage(path: Path) -> Iterator[None]:
     except Exception as error:  # each library has its own errors for a damaged file
         cause = str(error).strip().partition("\n")[0][:160] or type(error).__name__
         raise InputError(
-            f"{path} cannot be read, and may be truncated or not a {path.suffix} file of numbers "
-            f"({cause}); save or copy it again"
+            f"{path} cannot be read, and may be truncated or not {kind} ({cause}); {remedy}"
         ) from error
+
+
+def _naming_damage(path: Path) -> contextlib.AbstractContextManager[None]:
+    if path.stat().st_size == 0:
+        raise InputError(f"{path} is empty; save or copy it again")
+    return naming_damage(path, f"a {path.suffix} file of numbers", "save or copy it again")
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -1,0 +1,1 @@
+"""Hidden and impaired fields from recordings."""

@@ -1,0 +1,102 @@
+"""The state of unfinished training, on disk."""
+
+import dataclasses
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+from jaxtyping import PyTree
+
+from dynax._errors import InputError
+from dynax.io import naming_damage
+from dynax.training._leaves import named_arrays, with_arrays
+from dynax.training._settings import Settings
+
+FORMAT_VERSION = 1
+
+Tree = TypeVar("Tree")
+Curve = list[list[float]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoints:
+    """A folder of Orbax checkpoints, of which the last whole one counts."""
+
+    folder: str | Path
+    job: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """JSON values that identify the data. Checkpoints of another job are refused."""
+    replace: bool = False
+    """Discard checkpoints of another job, or damaged ones, instead."""
+
+    def resume(self, start: Tree, settings: Settings) -> tuple[Tree, Curve]:
+        """The last saved state and its loss curve; or else `start`, and an empty one."""
+        try:
+            return self._restore(start, settings)
+        except InputError:
+            if not self.replace:
+                raise
+            self.remove()
+            return start, []
+
+    def save(self, state: PyTree, curve: Curve, settings: Settings) -> None:
+        import orbax.checkpoint as ocp
+
+        notes = {"format": FORMAT_VERSION, "job": self._job(settings), "curve": curve}
+        items = ocp.args.Composite(
+            arrays=ocp.args.StandardSave(named_arrays(state)), notes=ocp.args.JsonSave(notes)
+        )
+        with self._manager() as manager:
+            manager.save(int(curve[-1][0]), args=items)
+
+    def remove(self) -> None:
+        """Delete the checkpoints, and their folder if nothing else is in it."""
+        folder = Path(self.folder)
+        if jax.process_index() > 0 or not folder.is_dir():
+            return
+        for entry in sorted(folder.glob("step_[0-9]*"), key=lambda entry: entry.stat().st_mtime):
+            # Under this name, one that is half deleted is never taken for a whole one.
+            shutil.rmtree(entry.rename(folder / f"{entry.name}.orbax-checkpoint-tmp"))
+        if not any(folder.iterdir()):
+            folder.rmdir()
+
+    def _restore(self, start: Tree, settings: Settings) -> tuple[Tree, Curve]:
+        import orbax.checkpoint as ocp
+
+        with self._manager() as manager:
+            step = manager.latest_step()
+            if step is None:
+                return start, []
+            with naming_damage(Path(self.folder), "a checkpoint", "use --force to start afresh"):
+                notes = manager.restore(step, args=ocp.args.Composite(notes=ocp.args.JsonRestore()))
+                self._check(notes["notes"], settings)
+                wanted = ocp.args.StandardRestore(named_arrays(start))
+                arrays = manager.restore(step, args=ocp.args.Composite(arrays=wanted))["arrays"]
+        return with_arrays(start, arrays), notes["notes"]["curve"]
+
+    def _check(self, notes: Mapping[str, Any], settings: Settings) -> None:
+        if notes["format"] > FORMAT_VERSION:
+            raise InputError(f"{self.folder} was written by a newer dynax; upgrade it")
+        job, saved = self._job(settings), notes["job"]
+        changed = [name for name in job | saved if job.get(name) != saved.get(name)]
+        if changed:
+            raise InputError(
+                f"{self.folder} holds unfinished training that differs in {', '.join(changed)}; "
+                "repeat it as it was to resume, or use --force to start afresh"
+            )
+
+    def _job(self, settings: Settings) -> dict[str, Any]:
+        return json.loads(json.dumps({**self.job, **dataclasses.asdict(settings)}))
+
+    def _manager(self) -> Any:
+        import orbax.checkpoint as ocp  # takes seconds
+
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1,
+            step_prefix="step",
+            cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,
+        )
+        return ocp.CheckpointManager(Path(self.folder).resolve(), options=options)
