@@ -2,17 +2,19 @@
 
 from dynax.io._atomic import new_files
 from dynax.io._formats import naming_damage
-from dynax.io._recording import Recording, read_recording
+from dynax.io._recording import OpenRecording, Recording, open_recording, read_recording
 from dynax.io._vtk import write_vtk
 from dynax.io._write import FORMAT_VERSION, check_format, describe, write_fields
 
 __all__ = [
     "FORMAT_VERSION",
+    "OpenRecording",
     "Recording",
     "check_format",
     "describe",
     "naming_damage",
     "new_files",
+    "open_recording",
     "read_recording",
     "write_fields",
     "write_vtk",

@@ -1,9 +1,10 @@
-"""One reader per format. Each gives a file's arrays by name."""
+"""One reader per format. Each gives a file's arrays by name, unread where it can."""
 
 import contextlib
 import logging
 import logging.handlers
 import re
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,7 @@ IMAGE_SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".pgm")
 
 
 def _open_npy(path: Path) -> Opened:
-    with path.open("rb") as file:
-        return contextlib.nullcontext({path.stem: np.lib.format.read_array(file)})
+    return contextlib.nullcontext({path.stem: np.lib.format.open_memmap(path, "r")})
 
 
 @contextlib.contextmanager
@@ -92,14 +92,15 @@ def _read_tiff(path: Path) -> tuple[np.ndarray, bool]:
     try:
         with tifffile.TiffFile(path) as file:
             series, pages = file.series[0], len(file.pages)
+            out = "memmap" if pages > 1 or series.ndim > 2 else None
             if len(file.series) == pages > 1:  # written a frame at a time
-                pixels, axes = file.asarray(key=range(pages)), "T" + series.axes
+                pixels, axes = file.asarray(key=range(pages), out=out), "T" + series.axes
             elif "C" in series.axes and len(series.axes.replace("S", "")) > 3:
                 raise InputError(f"{path} has several channels; save the one to use on its own")
             elif len(file.series) > 1:
                 raise ValueError(f"it holds {len(file.series)} separate stacks")
             else:
-                pixels, axes = series.asarray(), series.axes
+                pixels, axes = series.asarray(out=out), series.axes
     finally:
         logger.removeHandler(complaints)
     if complaints.buffer:
@@ -128,7 +129,9 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
         return
     if files[0].suffix.lower() not in OPENERS:
         raise InputError(f"{path} is not of a known type; save it as {', '.join(OPENERS)}")
-    with _naming_damage(files[0]), OPENERS[files[0].suffix.lower()](files[0]) as arrays:
+    with contextlib.ExitStack() as opened:
+        with _naming_damage(files[0]):
+            arrays = opened.enter_context(OPENERS[files[0].suffix.lower()](files[0]))
         yield arrays
 
 
@@ -176,18 +179,28 @@ def _series_of(path: Path) -> tuple[Path, str]:
 
 
 def _stack_frames(files: list[Path]) -> np.ndarray:
-    files, frames = _in_sequence(files), []
-    for path in files:
-        with _naming_damage(path):
-            frames.append(_read_image(path))
-        if frames[-1].ndim > 2:
-            raise InputError(f"{path} is a stack itself; name one file, or join the stacks")
-        if (frames[-1].shape, frames[-1].dtype) != (frames[0].shape, frames[0].dtype):
-            raise InputError(
-                f"{path} is {frames[-1].shape} {frames[-1].dtype}, but {files[0].name} is "
-                f"{frames[0].shape} {frames[0].dtype}; frames must all be alike"
-            )
-    return np.stack(frames)
+    """Decoded into a temporary file, since a recording may be larger than memory."""
+    files = _in_sequence(files)
+    first = _read_frame(files[0])
+    with tempfile.TemporaryFile() as store:
+        for path in files:
+            frame = _read_frame(path)
+            if (frame.shape, frame.dtype) != (first.shape, first.dtype):
+                raise InputError(
+                    f"{path} is {frame.shape} {frame.dtype}, but {files[0].name} is "
+                    f"{first.shape} {first.dtype}; frames must all be alike"
+                )
+            store.write(frame.tobytes())
+        store.flush()
+        return np.memmap(store, first.dtype, "r", shape=(len(files), *first.shape))
+
+
+def _read_frame(path: Path) -> np.ndarray:
+    with _naming_damage(path):
+        frame = _read_image(path)
+    if frame.ndim > 2:
+        raise InputError(f"{path} is a stack itself; name one file, or join the stacks")
+    return frame
 
 
 def _in_sequence(files: list[Path]) -> list[Path]:

@@ -1,7 +1,8 @@
-"""Find the movie in a file, and put its axes in order."""
+"""Read a recording with its axes in order: whole, or a few frames at a time."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +10,19 @@ import numpy as np
 from jaxtyping import Shaped
 
 from dynax._errors import InputError
-from dynax.io._formats import Arrays, open_arrays
-
-MOST_FIELDS = 4
-SECONDS = {
-    "ms": 1e-3,
-    "milliseconds": 1e-3,
-    "microseconds": 1e-6,
-    "nanoseconds": 1e-9,
-    "minutes": 60,
-}
-AXIS_ORDER = "tfzyx"
-AXIS_NAMES = {"t": ("t", "tt", "time", "times"), "f": ("field",), "x": ("x", "xx")}
-AXIS_NAMES |= {"y": ("y",), "z": ("z",)}
+from dynax.io._axes import (
+    AXIS_ORDER,
+    check_frames,
+    choose_axes,
+    choose_variable,
+    coordinate_of,
+    spacing_of,
+)
+from dynax.io._formats import Arrays, naming_damage, open_arrays
 
 
 @dataclasses.dataclass(frozen=True)
-class Recording:
-    """A movie, with what its file says about it."""
-
-    values: Shaped[np.ndarray, "time *space"]
-    """In the file's number type. Missing values are NaN."""
+class _Described:
     name: str
     dt: float | None
     dx: float | None
@@ -45,6 +38,57 @@ class Recording:
         if self.start is not None and self.dt is not None and np.isclose(dt, self.dt, rtol=1e-4):
             return self.start + dt * np.arange(len(self.frames))
         return dt * np.array(self.frames)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording(_Described):
+    """A movie, with what its file says about it."""
+
+    values: Shaped[np.ndarray, "time *space"]
+    """In the file's number type. Missing values are NaN."""
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenRecording(_Described):
+    """A movie that stays in its file. A slice reads those frames, as (time, field, *space)."""
+
+    path: Path
+    order: str
+    """The letter of each of the file's axes."""
+    parts: tuple[tuple[Any, int], ...]
+    """Each field's array, and its place along that array's field axis."""
+
+    @property
+    def layout(self) -> str:
+        """`order`, without the axes of space that have one cell."""
+        sizes = zip(self.order, self.parts[0][0].shape, strict=True)
+        return "".join(axis for axis, size in sizes if size > 1 or axis in "tf")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        sizes = dict(zip(self.order, self.parts[0][0].shape, strict=True))
+        space = (sizes[axis] for axis in "zyx" if axis in self.layout)
+        return (len(self.frames), len(self.parts), *space)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*(array.dtype for array, _ in self.parts)).newbyteorder("=")
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, frames: slice) -> Shaped[np.ndarray, "time fields *space"]:
+        wanted, kept = self.frames[frames], self.order.replace("f", "")
+        values = np.empty((len(wanted), *self.shape[1:]), self.dtype)
+        for field, (array, place) in enumerate(self.parts):
+            index = {"t": slice(wanted.start, wanted.stop, wanted.step), "f": place}
+            with naming_damage(self.path, "a file of numbers", "save or copy it again"):
+                part = np.asarray(array[tuple(index.get(a, slice(None)) for a in self.order)])
+            part = part.transpose([kept.index(axis) for axis in AXIS_ORDER if axis in kept])
+            values[:, field] = part.reshape(values[:, field].shape)
+        if np.isinf(values).any():
+            raise InputError(f"{self.path} holds infinite values; mark what is missing with NaN")
+        return values
 
 
 def read_recording(
@@ -66,148 +110,75 @@ def read_recording(
         fields: A model's field names. The first is preferred among several movies, and they
             name the entries of a field axis.
     """
-    path = Path(path)
-    with open_arrays(path) as arrays:
-        name = _choose_variable(path, arrays, variable, fields)
-        order = _choose_axes(path, arrays, name, axes, fields)
-        array = arrays[name]
-        length = array.shape[order.index("t")]
-        index = {"t": _check_frames(path, frames, length)}
-        if "f" in order:
-            index["f"] = _choose_field(path, array.shape[order.index("f")], variable, fields)
-        elif variable not in (None, name):
-            raise InputError(f"{path} has no movie named {variable!r}; it holds {name}")
-        values = np.asarray(array[tuple(index.get(axis, slice(None)) for axis in order)])
-        times = _coordinate(arrays, "t", length)
-        dt = _spacing(path, times, index["t"])
-        start = None if times is None else float(times[1][index["t"]][0])
-        space = [
-            _coordinate(arrays, a, n) for a, n in zip(order, array.shape, strict=True) if a in "zyx"
-        ]
-        spacings = [abs(d) for d in (_spacing(path, axis, slice(None)) for axis in space) if d]
-    if dt is not None and dt <= 0:
-        raise InputError(f"{path} has times that do not increase; sort it by time")
-    if spacings and max(spacings) > 1.01 * min(spacings):
-        raise InputError(f"{path} has spacings {spacings} along its axes; resample it to be square")
-    dx = spacings[-1] if spacings else None
-    kept = order.replace("f", "")
-    values = values.transpose(sorted(range(len(kept)), key=lambda i: AXIS_ORDER.index(kept[i])))
-    values = values.squeeze(tuple(i for i in range(1, values.ndim) if values.shape[i] == 1))
-    values = values.astype(values.dtype.newbyteorder("="), copy=False)
-    if np.isinf(values).any():
-        raise InputError(f"{path} holds infinite values; mark what is missing with NaN")
+    with open_recording(path, variable=variable, axes=axes, frames=frames, fields=fields) as movie:
+        values = dataclasses.replace(movie, parts=movie.parts[:1])[:][:, 0]
     if np.isnan(values).all():
         raise InputError(f"{path} holds only NaN, so there is nothing to use; check the export")
-    return Recording(values, name, dt, dx, start, range(length)[index["t"]], length)
+    described = {field.name: getattr(movie, field.name) for field in dataclasses.fields(_Described)}
+    return Recording(**described, values=values)
 
 
-def _is_numeric(array: Any) -> bool:
-    return hasattr(array, "shape") and array.dtype.kind in "biuf"
+@contextlib.contextmanager
+def open_recording(
+    path: str | Path,
+    *,
+    variable: str | None = None,
+    axes: str | None = None,
+    frames: slice | None = None,
+    fields: Sequence[str] = (),
+    wanted: Sequence[str] = (),
+    dimensions: int | None = None,
+) -> Iterator[OpenRecording]:
+    """Like `read_recording`, for movies that are larger than memory or have several fields.
+
+    Args:
+        wanted: Those of `fields` to read, where the file has them by name, or has all `fields`
+            along an axis. Otherwise every entry of a field axis is read.
+        dimensions: The number of axes of space, which tells a field axis or a lone frame.
+    """
+    path = Path(path)
+    with open_arrays(path) as arrays:
+        with naming_damage(path, "a file of numbers", "save or copy it again"):
+            name = choose_variable(path, arrays, variable, wanted or fields, fields)
+            order = choose_axes(path, arrays, name, axes, fields, dimensions)
+            sizes = dict(zip(order, arrays[name].shape, strict=True))
+            kept = check_frames(path, frames, length := sizes.get("t", 1))
+            times = coordinate_of(arrays, "t", length)
+            dt, dx = spacing_of(path, times, kept), _cell_size(path, arrays, sizes)
+        if dt is not None and dt <= 0:
+            raise InputError(f"{path} has times that do not increase; sort it by time")
+        start = None if times is None else float(times[1][kept][0])
+        parts = _choose_fields(path, arrays, name, sizes.get("f"), variable, fields, wanted)
+        yield OpenRecording(name, dt, dx, start, range(length)[kept], length, path, order, parts)
 
 
-def _choose_variable(
-    path: Path, arrays: Arrays, variable: str | None, fields: Sequence[str]
-) -> str:
-    listing = ", ".join(
-        f"{name} {array.shape} {array.dtype}"
-        for name, array in arrays.items()
-        if hasattr(array, "shape")
-    )
-    movies = [
-        name
-        for name, array in arrays.items()
-        if _is_numeric(array) and sum(size > 1 for size in array.shape) > 1 and 0 not in array.shape
-    ]
-    if not movies:
-        raise InputError(
-            f"{path} holds no real-valued array of time and space, only: {listing or 'nothing'}"
-        )
-    if variable in movies:
-        return str(variable)
-    # A field's name may stand for an entry of the only array's field axis.
-    if variable is not None and not (variable in fields and len(arrays) == 1):
-        raise InputError(f"{path} has no movie named {variable!r}; it holds {listing}")
-    if fields and fields[0] in movies:
-        return fields[0]
-    most = max(arrays[name].ndim for name in movies)
-    movies = [name for name in movies if arrays[name].ndim == most]
-    if len(movies) > 1:
-        raise InputError(f"{path} holds {', '.join(movies)}; choose one with --variable")
-    return movies[0]
+def _cell_size(path: Path, arrays: Arrays, sizes: dict[str, int]) -> float | None:
+    space = [coordinate_of(arrays, axis, size) for axis, size in sizes.items() if axis in "zyx"]
+    spacings = [abs(d) for d in (spacing_of(path, axis, slice(None)) for axis in space) if d]
+    if spacings and max(spacings) > 1.01 * min(spacings):
+        raise InputError(f"{path} has spacings {spacings} along its axes; resample it to be square")
+    return spacings[-1] if spacings else None
 
 
-def _choose_axes(
-    path: Path, arrays: Arrays, name: str, axes: str | None, fields: Sequence[str]
-) -> str:
-    shape = arrays[name].shape
-    if axes is not None:
-        order = axes.lower()
-        is_valid = "t" in order and set(order) <= set(AXIS_ORDER) and len(set(order)) == len(order)
-        if not is_valid or len(order) != len(shape):
-            raise InputError(
-                f"{path} has shape {shape}, which --axes {axes} does not describe; give "
-                f"{len(shape)} different letters from {AXIS_ORDER}, one of them t"
-            )
-        return order
-    letters = {label: letter for letter, labels in AXIS_NAMES.items() for label in labels}
-    letters["frame"] = "t"
-    labelled = [letters.get(str(dim).lower(), "?") for dim in getattr(arrays[name], "dims", ())]
-    if "?" not in labelled and "t" in labelled and len(set(labelled)) == len(shape):
-        return "".join(labelled)
-    timed = [i for i, size in enumerate(shape) if _coordinate(arrays, "t", size) is not None]
-    time = labelled.index("t") if "t" in labelled else timed[0] if timed else 0
-    others = [size for axis, size in enumerate(shape) if axis != time]
-    # The layout that `dynax simulate` writes: no grid is only as deep as a model has fields.
-    has_fields = time == 0 and len(others) > 1 and others[0] == len(fields)
-    space = len(others) - has_fields
-    may_be_fields = len(others) > 2 and not has_fields and 1 < others[0] <= MOST_FIELDS
-    may_be_time_last = (
-        not timed
-        and "t" not in labelled
-        and len(shape) > 2
-        and shape[-1] > 4 * max(shape[:-1])
-        and not has_fields
-    )
-    if space > 3 or may_be_fields or may_be_time_last:
-        raise InputError(
-            f"{path} has shape {shape}; say what each axis is with --axes, such as tyx, yxt for "
-            "time last, or tfyx for several fields"
-        )
-    rest = "f" * has_fields + "zyx"[3 - space :]
-    return rest[:time] + "t" + rest[time:]
-
-
-def _choose_field(path: Path, count: int, variable: str | None, fields: Sequence[str]) -> Any:
-    position = list(fields).index(variable) if variable and variable in fields else 0
-    if position >= count:
-        raise InputError(f"{path} has {count} fields, so {variable!r} is not among them")
-    return position
-
-
-def _check_frames(path: Path, frames: slice | None, count: int) -> slice:
-    frames = frames or slice(None)
-    is_inside = all(end is None or -count <= end <= count for end in (frames.start, frames.stop))
-    if not is_inside or not range(count)[frames]:
-        ends = ":".join("" if end is None else str(end) for end in (frames.start, frames.stop))
-        raise InputError(f"{path} has frames 0:{count}; choose a range within them, not {ends}")
-    return slice(*frames.indices(count))
-
-
-def _coordinate(arrays: Arrays, letter: str, size: int) -> tuple[str, np.ndarray] | None:
-    """A vector in the file that is named for an axis, and is as long."""
-    for name, array in arrays.items():
-        is_named = name.lower() in AXIS_NAMES[letter] and _is_numeric(array)
-        if is_named and array.size == size and size in array.shape:
-            unit = str(getattr(array, "attrs", {}).get("units", "")).partition(" ")[0]
-            return name, np.asarray(array, np.float64).ravel() * SECONDS.get(unit, 1)
-    return None
-
-
-def _spacing(path: Path, coordinate: tuple[str, np.ndarray] | None, kept: slice) -> float | None:
-    if coordinate is None or len(coordinate[1][kept]) < 2:
-        return None
-    name, values = coordinate[0], coordinate[1][kept]
-    spacing = (values[-1] - values[0]) / (len(values) - 1)
-    if not np.allclose(np.diff(values), spacing, rtol=0.25, atol=0):
-        raise InputError(f"{path} has unevenly spaced {name}; resample it, with NaN in the gaps")
-    return float(spacing)
+def _choose_fields(
+    path: Path,
+    arrays: Arrays,
+    name: str,
+    count: int | None,
+    variable: str | None,
+    fields: Sequence[str],
+    wanted: Sequence[str],
+) -> tuple[tuple[Any, int], ...]:
+    array = arrays[name]
+    if count is None:
+        if variable not in (None, name):
+            raise InputError(f"{path} has no movie named {variable!r}; it holds {name}")
+        alike = [key for key in wanted if getattr(arrays.get(key), "shape", ()) == array.shape]
+        is_named = name in alike and len(alike) == len(wanted)
+        return tuple((arrays[key], 0) for key in (wanted if is_named else [name]))
+    if variable is not None and variable in fields:
+        if fields.index(variable) >= count:
+            raise InputError(f"{path} has {count} fields, so {variable!r} is not among them")
+        return ((array, fields.index(variable)),)
+    places = map(fields.index, wanted) if wanted and count == len(fields) else range(count)
+    return tuple((array, place) for place in places)

@@ -42,6 +42,7 @@ def write_fields(
     dx: float = 1.0,
     maps: Mapping[str, Float[ArrayLike, "*space"]] | None = None,
     attributes: Mapping[str, Any] | None = None,
+    layout: str | None = None,
     force: bool = False,
 ) -> None:
     """Write labelled netCDF, or a .npy array of shape (time, field, *space).
@@ -53,6 +54,8 @@ def write_fields(
         dx: The grid spacing.
         maps: Fields without a time axis, for netCDF.
         attributes: Numbers and text that describe the movies, for netCDF.
+        layout: Another order for the axes of a .npy array, such as "yxt". A time or field axis
+            that it lacks is left out if it has one entry.
         force: Replace an existing file.
     """
     check_format(path)
@@ -60,7 +63,7 @@ def write_fields(
     counted = _counted([pieces] if isinstance(pieces, Mapping) else pieces, len(times))
     with new_files(path, force=force) as (draft,):
         if draft.suffix.lower() == ".npy":
-            _write_npy(draft, counted, len(times))
+            _write_npy(draft, counted, len(times), layout)
         else:
             _write_netcdf(draft, counted, times, dx, maps or {}, attributes or {})
 
@@ -80,16 +83,31 @@ def _counted(pieces: Iterable[Any], total: int) -> Iterator[tuple[slice, dict[st
 
 
 def _write_npy(
-    path: Path, pieces: Iterable[tuple[slice, dict[str, np.ndarray]]], total: int
+    path: Path,
+    pieces: Iterable[tuple[slice, dict[str, np.ndarray]]],
+    total: int,
+    layout: str | None,
 ) -> None:
-    with path.open("wb") as file:
-        for frames, piece in pieces:
-            block = np.ascontiguousarray(np.stack(list(piece.values()), axis=1))
-            if frames.start == 0:
-                header = np.lib.format.header_data_from_array_1_0(block)
-                header["shape"] = (total, *block.shape[1:])
-                np.lib.format.write_array_header_1_0(file, header)
-            block.tofile(file)
+    movie = None
+    for frames, piece in pieces:
+        block = np.stack(list(piece.values()), axis=1)
+        if movie is None:
+            movie = _new_npy(path, (total, *block.shape[1:]), block.dtype, layout)
+        movie[frames] = block
+
+
+def _new_npy(path: Path, shape: tuple[int, ...], dtype: np.dtype, layout: str | None) -> np.ndarray:
+    """A file in this layout, seen as (time, field, *space)."""
+    layout = layout or "tf" + "zyx"[5 - len(shape) :]
+    sizes = dict(zip(["t", "f", *(axis for axis in "zyx" if axis in layout)], shape, strict=True))
+    order = list(layout)
+    if "f" not in order:
+        order.insert(int(layout.startswith("t")), "f")
+    if "t" not in order:
+        order.insert(0, "t")
+    stored = tuple(sizes[axis] for axis in order if axis in layout or sizes[axis] > 1)
+    file = np.lib.format.open_memmap(path, "w+", dtype, stored)
+    return file.reshape([sizes[axis] for axis in order]).transpose([*map(order.index, sizes)])
 
 
 def _write_netcdf(
