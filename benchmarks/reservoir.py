@@ -53,6 +53,8 @@ def ours(units: int, density: float, every: int) -> Job:
 
 
 def theirs(package: str, units: int, density: float, every: int) -> list[Job]:
+    import joblib
+
     nodes = importlib.import_module(f"{package}.nodes")
     (network, test), (noisy, clean) = prepare(units, density), movies(0)
     arrays: Any = jax.numpy if package.endswith("jax") else np
@@ -74,7 +76,9 @@ def theirs(package: str, units: int, density: float, every: int) -> list[Job]:
         def fit() -> np.ndarray:
             # Its own resting state is float64, which would widen all the NumPy arithmetic.
             reservoir.state = {"out": arrays.zeros(units, np.float32)}
-            states = reservoir.run(inputs, workers=workers)
+            # Idle workers would otherwise keep this process from ending for five minutes.
+            with joblib.parallel_config("loky", idle_worker_timeout=5):
+                states = reservoir.run(inputs, workers=workers)
             features = arrays.concatenate([states[scored], inputs[scored]], axis=-1)
             # One long series makes one large product, which is faster than one per pixel.
             readout.fit(features.reshape(targets.size, -1), targets.reshape(-1, 1))

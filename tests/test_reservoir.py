@@ -30,7 +30,7 @@ def features(network, movie, width=3, spacing=1):
     padded = np.pad(movie.astype(float), margins, "wrap" if network.periodic else "symmetric")
     windows = np.lib.stride_tricks.sliding_window_view(padded, (width,) * len(axes), axes)
     windows = windows[(..., *[slice(None, None, spacing)] * len(axes))]
-    r = jax.tree.map(np.asarray, network.reservoir)
+    r = jax.tree.map(lambda leaf: np.asarray(leaf, float), network.reservoir)
     matrix = np.asarray(network.reservoir.matrix)
     state, rows = np.zeros((*movie.shape[1:-1], r.units)), []
     for u in windows.reshape(*movie.shape[:-1], -1):

@@ -116,7 +116,7 @@ def search_esn(
 
     errors, winners = [], []
     for width, spacing in stencils:
-        settings = fixed | {"width": int(width), "spacing": int(spacing)}
+        settings: dict[str, Any] = fixed | {"width": int(width), "spacing": int(spacing)}
         drawn = [LocalESN(**settings, key=key) for key in keys]
         fitting = _Sample.draw(drawn[0], *training, pixels, washout, every, train_key)
         scoring = _Sample.draw(drawn[0], *validation, pixels, washout, every, validation_key)
@@ -124,7 +124,7 @@ def search_esn(
         reservoirs = _stack([network.reservoir for network in candidates])
         readouts = _fit(drawn[0], reservoirs, fitting, ridges)
         errors.append(_score(drawn[0], reservoirs, scoring, readouts))
-        best, ridge = np.unravel_index(np.argmin(errors[-1]), errors[-1].shape)
+        best, ridge = divmod(int(np.argmin(errors[-1])), len(ridges))
         names = ("leak", "spectral_radius", "input_scale")
         settings |= dict(zip(names, map(float, grid[best % len(grid)]), strict=True))
         network = _with_readout(candidates[best], readouts[best, ridge], fitting.dtype)
@@ -244,7 +244,7 @@ def _score(
     network: LocalESN, reservoirs: Reservoir, sample: _Sample, readouts: np.ndarray
 ) -> Float[np.ndarray, "candidates ridges"]:
     pieces = _sweep(_piece_errors, network, reservoirs, readouts, sample)
-    squares, counts = (np.sum(part, 0, np.float64) for part in zip(*pieces, strict=True))
+    squares, counts = (np.array(part, float).sum(0) for part in zip(*pieces, strict=True))
     return squares / counts[:, None]
 
 

@@ -154,7 +154,7 @@ def read_out(
 
 @keeps_precision
 @eqx.filter_jit
-def _run(network: LocalESN, state: State | None, movie: Array) -> tuple[State, Array]:
+def _run(network: LocalESN, state: State | None, movie: Any) -> tuple[State, Array]:
     movie = movie.astype(jnp.promote_types(movie.dtype, network.readout.dtype))
     network = cast_floats(network, movie.dtype)
     space, units = movie.shape[1:-1], network.reservoir.units
@@ -179,6 +179,6 @@ def _run(network: LocalESN, state: State | None, movie: Array) -> tuple[State, A
     pixels = jnp.arange(count * length).reshape(count, length)
     blocks = padded.reshape(units, count, length).swapaxes(0, 1)
     states, outputs = jax.lax.map(run_block, (blocks, pixels))
-    state = states.swapaxes(0, 1).reshape(units, -1)[:, :size].reshape(state.shape)
+    final = states.swapaxes(0, 1).reshape(units, -1)[:, :size].reshape(units, *space)
     outputs = outputs.transpose(1, 0, 3, 2).reshape(len(movie), -1, network.outputs)
-    return state, outputs[:, :size].reshape(*movie.shape[:-1], -1)
+    return final, outputs[:, :size].reshape(*movie.shape[:-1], -1)

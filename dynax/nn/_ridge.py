@@ -1,8 +1,10 @@
 """Ridge regression from sums that are gathered piece by piece."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 ROWS_PER_BAND = 100
 
 
-class Sums(NamedTuple):
+class Sums(eqx.Module):
     """Sums over samples of x − origin, and of its outer product, kept on the device.
 
     The origin is the mean of the first samples, so that a large mean cannot swamp the spread in
@@ -46,7 +48,8 @@ class Sums(NamedTuple):
         return Sums(self.count + used.sum(), origin, self.total + total, products)
 
 
-class Moments(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Moments:
     """The count, mean and lower half of the centred Gram matrix, on the host and in float64.
 
     Leading axes are a batch.
@@ -57,7 +60,8 @@ class Moments(NamedTuple):
     gram: Any = 0.0
 
     def merged(self, sums: Sums) -> "Moments":
-        count, origin, total, products = jax.device_get(sums)
+        parts = (sums.count, sums.origin, sums.total, sums.products)
+        count, origin, total, products = jax.device_get(parts)
         gram, top = np.zeros((*total.shape, total.shape[-1])), 0
         for blocks in products:
             band = np.concatenate(blocks, axis=-1)
