@@ -1,6 +1,7 @@
 """Layers and networks. They take one sample, with its channels last."""
 
 from dynax.nn._autoencoder import Autoencoder
+from dynax.nn._esn_fit import ESNSearch, fit_esn, search_esn
 from dynax.nn._layers import (
     BATCH_AXIS,
     Activation,
@@ -18,6 +19,8 @@ from dynax.nn._layers import (
     smelu,
     to_patches,
 )
+from dynax.nn._local_esn import LocalESN
+from dynax.nn._reservoir import Reservoir
 from dynax.nn._unet import UNet
 
 __all__ = [
@@ -28,14 +31,19 @@ __all__ = [
     "Conv",
     "Dense",
     "Dropout",
+    "ESNSearch",
     "Flatten",
     "Layer",
+    "LocalESN",
     "MaxPool",
+    "Reservoir",
     "Sequential",
     "UNet",
     "Upsample",
+    "fit_esn",
     "from_patches",
     "on_multiple",
+    "search_esn",
     "smelu",
     "to_patches",
 ]

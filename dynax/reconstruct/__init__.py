@@ -1,1 +1,37 @@
-"""Hidden and impaired fields from recordings."""
+"""Clean and hidden fields from impaired, indirect or partial recordings."""
+
+from dynax.reconstruct._apply import Reconstruction, apply
+from dynax.reconstruct._gaps import fill_gaps
+from dynax.reconstruct._learn import Outcome, learn
+from dynax.reconstruct._model import Reconstructor, load
+from dynax.reconstruct._plan import Plan, Scale, plan_for
+from dynax.reconstruct._recorded import denoising, pairs
+from dynax.reconstruct._refine import refine
+from dynax.reconstruct._score import Tested, evaluate
+from dynax.reconstruct._simulated import from_simulation, restoration
+from dynax.reconstruct._simulation import Simulation, simulation_for
+from dynax.reconstruct._task import Examples, Task
+
+__all__ = [
+    "Examples",
+    "Outcome",
+    "Plan",
+    "Reconstruction",
+    "Reconstructor",
+    "Scale",
+    "Simulation",
+    "Task",
+    "Tested",
+    "apply",
+    "denoising",
+    "evaluate",
+    "fill_gaps",
+    "from_simulation",
+    "learn",
+    "load",
+    "pairs",
+    "plan_for",
+    "refine",
+    "restoration",
+    "simulation_for",
+]

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -55,10 +54,12 @@ def load_model(folder: str | Path, build: Callable[[dict[str, Any]], Model]) -> 
             raise ValueError(f"{WEIGHTS} has changed since it was saved")
         skeleton = eqx.filter_eval_shape(lambda: build(description))
         with np.load(folder / WEIGHTS) as file:
-            arrays = {name: jnp.asarray(file[name]) for name in file}
+            arrays = dict(file)
         if _shapes(arrays) != _shapes(named_arrays(skeleton)):
             raise ValueError(f"{DESCRIPTION} does not describe these weights")
-    return with_arrays(skeleton, arrays)
+    # JAX would narrow float64, so those stay NumPy's until they meet data.
+    narrow = {name: array for name, array in arrays.items() if array.dtype != np.float64}
+    return with_arrays(skeleton, arrays | jax.device_put(narrow))
 
 
 def _digest(path: Path) -> str:

@@ -1,0 +1,145 @@
+"""Run a model over a recording of any length and intensity scale."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from dynax._errors import InputError
+from dynax.core import keeps_precision
+from dynax.reconstruct._frames import (
+    Frames,
+    Rescaled,
+    float_type,
+    levelled,
+    read_frames,
+    with_field_axis,
+)
+from dynax.reconstruct._gaps import fill_gaps
+from dynax.reconstruct._intensity import Units, on_model_scale
+from dynax.reconstruct._model import Reconstructor
+
+VALUES_AT_ONCE = 2**24
+LEAST_SIDE = 2
+
+Piece = Float[np.ndarray, "time outputs *space"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Reconstruction:
+    """Iterating over it computes consecutive pieces, in bounded memory."""
+
+    model: Reconstructor
+    movie: Frames
+    rescaled: Rescaled | None
+    """How the recording was brought to the model's scale, if it had to be."""
+    frames: range
+    """The recording's frames that get an estimate."""
+    stride: int
+
+    def __iter__(self) -> Iterator[Piece]:
+        task, movie = self.model.task, self.rescaled or self.movie
+        cells = math.prod(movie.shape[2:]) * self.model.encoding.instrument.enlarge**task.dimensions
+        most = max(1, VALUES_AT_ONCE // (cells * max(task.channels, len(task.inputs))))
+        count = math.ceil(len(self.frames) / math.ceil(len(self.frames) / most))
+        # Every piece has the same shape, and so the same compiled code.
+        reach = np.arange(count)[:, None] + self.stride * np.array(task.offsets)
+        needed, windows = np.unique(reach, return_inverse=True)
+        windows, centre = windows.reshape(reach.shape), task.offsets.index(0)
+        for first in self.frames[::count]:
+            frames = read_frames(movie, np.clip(first + needed, 0, movie.shape[0] - 1))
+            estimates = self._estimates(frames, windows, centre)
+            yield self._in_own_units(estimates[: self.frames.stop - first])
+
+    def whole(self) -> Piece:
+        return np.concatenate(list(self))
+
+    def _estimates(self, frames: np.ndarray, windows: np.ndarray, centre: int) -> Piece:
+        instrument = self.model.encoding.instrument
+        if self.rescaled is not None:
+            for level in instrument.stuck:  # rescaling has rounded them
+                frames[np.isclose(frames, level, rtol=0, atol=1e-6)] = level
+        missing = np.isnan(frames)
+        if instrument.has_gaps or not missing.any():
+            return np.array(self.model.at(frames, windows))
+        # The network has never seen a gap, so it is not trusted within one.
+        estimates = np.array(self.model.at(_filled(frames), windows))
+        outside = missing[windows[:, centre]].any(axis=1)
+        inner = [1] * (estimates.ndim - outside.ndim)
+        return np.where(
+            outside.reshape(len(outside), *inner, *outside.shape[1:]), np.nan, estimates
+        )
+
+    def _in_own_units(self, estimates: Piece) -> Piece:
+        estimates = estimates.astype(float_type(self.movie), copy=False)
+        is_restored = self.model.encoding.instrument.restores and not self.model.task.layers
+        if self.rescaled is not None and is_restored:
+            restored = estimates[:, : self.movie.shape[1]]
+            restored[:] = restored * self.rescaled.gain + self.rescaled.offset
+        return estimates
+
+
+@keeps_precision
+@jax.jit
+def _filled(frames: Float[Array, "time fields *space"]) -> Float[Array, "time fields *space"]:
+    return jnp.reshape(fill_gaps(frames.reshape(-1, *frames.shape[2:])), frames.shape)
+
+
+def apply(
+    model: Reconstructor,
+    movie: Frames,
+    *,
+    dt: float | None = None,
+    units: Units = "auto",
+    invert: bool = False,
+) -> Reconstruction:
+    """Check that a recording fits a model, and set up its reconstruction.
+
+    Restored fields come back in the recording's units, and hidden ones in the model's.
+
+    Args:
+        movie: (time, *space), (time, field, *space), or from `dynax.io.open_recording`.
+        dt: The time between frames, in the model's units; by default the model's own.
+        units: "model" takes the values as they are, and "camera" maps their range onto the
+            model's. "auto" does the first if the ranges agree.
+        invert: The signal falls where the model's rises.
+    """
+    task, instrument = model.task, model.encoding.instrument
+    movie = with_field_axis(movie, task.dimensions, len(task.inputs))
+    if 0 in movie.shape or (task.is_blind and movie.shape[2] < LEAST_SIDE):
+        raise InputError(f"a movie of shape {movie.shape} is too small; check its axes")
+    stride = _stride(model, dt)
+    frames = model.frames_for(movie.shape[0], stride)
+    if task.is_blind:
+        if movie.shape[0] < len(task.offsets):
+            raise InputError(
+                f"denoising needs {len(task.offsets)} frames, and the movie has {movie.shape[0]}"
+            )
+        return Reconstruction(model, movie, levelled(movie), frames, stride)
+    rescaled = on_model_scale(
+        movie,
+        model.ranges,
+        instrument.stuck,
+        units=units,
+        invert=invert,
+        is_simulated=bool(task.fields),
+    )
+    return Reconstruction(model, movie, rescaled, frames, stride)
+
+
+def _stride(model: Reconstructor, dt: float | None) -> int:
+    """How many of the recording's frames make one of the model's."""
+    interval = model.task.interval
+    if dt is None or interval is None or len(model.task.offsets) == 1:
+        return 1
+    stride = round(interval / dt)
+    if not math.isclose(stride * dt, interval, rel_tol=0.02):
+        raise InputError(
+            f"the frames are {dt:g} apart, but the model reads frames {interval:g} apart; train it "
+            "for this spacing, or give the spacing in the model's units with --dt"
+        )
+    return stride

@@ -1,0 +1,107 @@
+"""Train a model on any examples."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from dynax import nn
+from dynax.reconstruct import _echoes
+from dynax.reconstruct._inspect import fit_encoding
+from dynax.reconstruct._intensity import ranges_of
+from dynax.reconstruct._methods import choose_method
+from dynax.reconstruct._model import Reconstructor
+from dynax.reconstruct._networks import build_network, describe_network
+from dynax.reconstruct._plan import Plan, piece_of
+from dynax.reconstruct._pools import Crop, Example, crops, encode
+from dynax.reconstruct._task import SPLITS, Examples, Request, Split, Targets, Task, Windows
+from dynax.training import Checkpoints, History, Stream, count_examples, train
+
+VALIDATION_BATCHES = 12
+LEAST_STEPS_PER_POOL = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    model: Reconstructor
+    history: History | None
+    """None for the echo state network, which is fitted in one solve."""
+
+
+def learn(
+    examples: Examples,
+    plan: Plan,
+    *,
+    method: str = "unet",
+    key: PRNGKeyArray,
+    checkpoints: Checkpoints | None = None,
+    progress: bool = False,
+) -> Outcome:
+    """Train "unet", or a paper's method. A key gives one result, even if interrupted."""
+    task = examples.task
+    chosen = choose_method(method, task)
+    if chosen is None:
+        task = dataclasses.replace(task, offsets=_echoes.OFFSETS)
+    data_key, start_key, train_key = jax.random.split(key, 3)
+
+    def load(split: Split, number: int) -> tuple[Windows, Targets]:
+        return load_pool(examples, task, plan, split, number, data_key)
+
+    sample = load("training", 0)
+    encoding = fit_encoding(task, *sample, is_raw=chosen is None or chosen.is_raw)
+    ranges, first = ranges_of(sample[0]), [encode(encoding, *sample)]
+    del sample
+    validation = encode(encoding, *load("validation", 0))
+    if chosen is None:
+        network, options = _echoes.fit_echoes(encoding, first[0], validation, plan, start_key)
+        return Outcome(
+            Reconstructor(encoding, network, describe_network("esn", **options), ranges), None
+        )
+
+    def pool(number: int) -> Example:
+        ready = first.pop() if first else None
+        return ready if ready and number == 0 else encode(encoding, *load("training", number))
+
+    space, settings = (
+        first[0].residual.shape[1:-1],
+        dataclasses.replace(plan.settings, **chosen.settings),
+    )
+    coarser = space[0] // first[0].features.shape[1]
+    crop = Crop(piece_of(space, max(plan.crop, 3 * coarser), coarser), coarser)
+    batches = count_examples(first[0]) * math.prod(space) / (settings.batch * math.prod(crop.shape))
+    validation = crops(
+        crop, validation, jax.random.split(start_key, VALIDATION_BATCHES * settings.batch)
+    )
+    architecture = chosen.describe(encoding, plan)
+    trained = train(
+        build_network(architecture, start_key),
+        _Loss(2 if task.is_blind else chosen.power),
+        Stream(pool, crop, max(LEAST_STEPS_PER_POOL, math.ceil(plan.reuse * batches))),
+        validation,
+        settings,
+        key=train_key,
+        checkpoints=checkpoints,
+        progress=progress,
+    )
+    return Outcome(Reconstructor(encoding, trained.model, architecture, ranges), trained.history)
+
+
+def load_pool(
+    examples: Examples, task: Task, plan: Plan, split: Split, number: int, key: PRNGKeyArray
+) -> tuple[Windows, Targets]:
+    own = jax.random.fold_in(key, number * len(SPLITS) + SPLITS.index(split))
+    return examples.load(Request(task, plan, split, number, own))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Loss:
+    power: int
+
+    def __call__(
+        self, network: nn.Layer, example: Example, key: PRNGKeyArray | None
+    ) -> Float[Array, ""]:
+        error = network(example.features, key) - jnp.nan_to_num(example.residual)
+        error = jnp.where(jnp.isnan(example.residual), 0, error)
+        return example.weight * jnp.mean(jnp.abs(error) ** self.power)

@@ -1,0 +1,66 @@
+"""Examples as a network takes them, and random pieces of them."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from dynax.core import keeps_precision
+from dynax.reconstruct._encoding import Channels, Encoding
+from dynax.reconstruct._task import Targets, Windows
+
+
+class Example(NamedTuple):
+    features: Channels
+    residual: Channels
+    weight: Float[Array, ""]
+
+
+@keeps_precision
+@eqx.filter_jit
+def encode(encoding: Encoding, windows: Windows, targets: Targets) -> Example:
+    def one(pair: tuple[Array, Array]) -> Example:
+        prepared = encoding.prepare(pair[0])
+        residual = encoding.residual(prepared, pair[1])
+        return Example(prepared.features, residual, jnp.abs(jnp.nan_to_num(residual)).mean())
+
+    encoded = jax.lax.map(one, (windows, targets), batch_size=_batch_for(targets))
+    errors = encoded.weight
+    if not encoding.instrument.restores or encoding.task.is_blind:
+        return encoded._replace(weight=jnp.ones_like(errors))
+    # Among mixed impairments, the mild ones would otherwise count for nothing.
+    return encoded._replace(weight=jax.lax.rsqrt(errors + 0.02 * errors.mean() + 1e-12))
+
+
+def _batch_for(targets: Targets) -> int | None:
+    return None if jax.default_backend() == "cpu" else math.gcd(np.shape(targets)[0], 32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Crop:
+    """Draws a random piece of a random example, whose features may be `coarser`."""
+
+    shape: tuple[int, ...]
+    coarser: int
+
+    def __call__(self, pool: Example, key: PRNGKeyArray) -> Example:
+        coarse = [size // self.coarser for size in self.shape]
+        room = np.subtract(pool.features.shape[:-1], [1, *coarse]) + 1
+        row, *corner = jax.random.randint(key, room.shape, 0, room, jnp.int32)
+
+        def cut(array: Array, factor: int) -> Array:
+            start = [row, *(factor * at for at in corner), jnp.int32(0)]
+            sizes = [1, *(factor * size for size in coarse), array.shape[-1]]
+            return jax.lax.dynamic_slice(array, start, sizes)[0]
+
+        return Example(cut(pool.features, 1), cut(pool.residual, self.coarser), pool.weight[row])
+
+
+@eqx.filter_jit
+def crops(crop: Crop, pool: Example, keys: PRNGKeyArray) -> Example:
+    return jax.vmap(crop, (None, 0))(pool, keys)
