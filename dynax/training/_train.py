@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import NamedSharding, PartitionSpec
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from tqdm import tqdm
 
 from dynax._errors import InputError, SimulationError
@@ -29,7 +29,6 @@ Weights = dict[str, Array]
 
 CHECKS = 20
 PLATEAU_FACTOR = 0.2
-MOST_SECONDS_A_CALL = 1.0
 
 
 class History(NamedTuple):
@@ -97,29 +96,27 @@ def train(
     step, _, _, seconds = curve[-1] if curve else (0, 0, 0, 0)
     step, began = int(step), time.perf_counter() - seconds
     steps_per_pool = stream.steps_per_pool or settings.steps
-    pool, loaded, stride = None, None, 1
+    pool, loaded = None, None
 
     hidden = None if progress else True
     with tqdm(desc="training", total=settings.steps, initial=step, disable=hidden) as bar:
         while step < settings.steps and _stale(curve)[-1] < (settings.patience or math.inf):
-            first, total = step, np.float32(0)
-            check, pace = min(step + every, settings.steps), _pace(curve, settings)
-            while step < check:
+            first, total = step, problem.spread(np.zeros((), np.float32))
+            pace = problem.spread(_pace(curve, settings))
+            while step < min(first + every, settings.steps):
                 if loaded != step // steps_per_pool:
                     pool, loaded = None, step // steps_per_pool  # frees the old one first
                     pool = problem.spread(stream.load(loaded))
-                stop = min(step + stride, check, (loaded + 1) * steps_per_pool)
-                span, called = np.array([step, stop], np.int32), time.perf_counter()
-                state, total = _advance(problem, rest, state, total, pool, key, span, pace)
-                total = np.float32(total)
-                # Calls grow to about a second, so that the bar moves and Ctrl-C is heard. Hosts
-                # must make the same calls, so they cannot go by their own clocks.
-                is_quick = time.perf_counter() - called < MOST_SECONDS_A_CALL / 2
-                stride *= 1 + (stop - step == stride and (is_quick or jax.process_count() > 1))
-                bar.update(stop - step)
-                step = stop
+                before = total
+                state, total = _step(
+                    problem, rest, state, total, pool, key, np.array(step, np.int32), pace
+                )
+                # One step stays in flight: the device never waits, and the bar tells the truth.
+                before.block_until_ready()
+                bar.update()
+                step += 1
             score = float(_validate(problem, rest, state.averaged, validation))
-            if not math.isfinite(total + score):
+            if not math.isfinite(float(total) + score):
                 raise SimulationError(
                     f"the loss stopped being finite by step {step}; lower the learning rate, "
                     "and check the data for NaN"
@@ -189,16 +186,17 @@ def _start(problem: _Problem, weights: Weights) -> _State:
 
 
 @eqx.filter_jit
-def _advance(
+def _step(
     problem: _Problem,
     rest: PyTree,
     state: _State,
     total: Float[Array, ""],
     pool: PyTree[Array],
     key: PRNGKeyArray,
-    span: Int[Array, " 2"],
+    number: Int[ArrayLike, ""],
     pace: Float[Array, ""],
 ) -> tuple[_State, Float[Array, ""]]:
+    """Not a compiled loop, inside which a CPU takes a convolution's gradient 20 times slower."""
     settings = problem.settings
     optimiser = build_optimiser(settings, pace)
 
@@ -210,21 +208,17 @@ def _advance(
 
         return jax.vmap(of_one, axis_name=BATCH_AXIS)(keys).mean()
 
-    def step(number: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
-        state, total = carry
-        keys = jax.random.split(jax.random.fold_in(key, number), (settings.batch, 2))
-        keys = jax.lax.with_sharding_constraint(keys, problem.batches)
-        value, gradient = jax.value_and_grad(mean_loss)(state.weights, keys)
-        updates, moments = optimiser.update(gradient, state.optimiser, state.weights)
-        weights: Any = optax.apply_updates(state.weights, updates)
-        # A short memory at first, or the random start would linger in the mean.
-        decay = jnp.minimum(settings.averaging, number / (number + 9))
-        averaged = jax.tree.map(
-            lambda new, old: new + decay.astype(new.dtype) * (old - new), weights, state.averaged
-        )
-        return _State(weights, averaged, moments), total + value.astype(total.dtype)
-
-    return jax.lax.fori_loop(span[0], span[1], step, (state, total))
+    keys = jax.random.split(jax.random.fold_in(key, number), (settings.batch, 2))
+    keys = jax.lax.with_sharding_constraint(keys, problem.batches)
+    value, gradient = jax.value_and_grad(mean_loss)(state.weights, keys)
+    updates, moments = optimiser.update(gradient, state.optimiser, state.weights)
+    weights: Any = optax.apply_updates(state.weights, updates)
+    # A short memory at first, or the random start would linger in the mean.
+    decay = jnp.minimum(settings.averaging, number / (number + 9))
+    averaged = jax.tree.map(
+        lambda new, old: new + decay.astype(new.dtype) * (old - new), weights, state.averaged
+    )
+    return _State(weights, averaged, moments), total + value.astype(total.dtype)
 
 
 @eqx.filter_jit
