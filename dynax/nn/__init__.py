@@ -1,6 +1,7 @@
 """Layers and networks. They take one sample, with its channels last."""
 
 from dynax.nn._autoencoder import Autoencoder
+from dynax.nn._diffusion import Diffusion
 from dynax.nn._esn_fit import ESNSearch, fit_esn, search_esn
 from dynax.nn._layers import (
     BATCH_AXIS,
@@ -8,6 +9,7 @@ from dynax.nn._layers import (
     BatchNorm,
     Conv,
     Dense,
+    Downsample,
     Dropout,
     Flatten,
     Layer,
@@ -21,15 +23,20 @@ from dynax.nn._layers import (
 )
 from dynax.nn._local_esn import LocalESN
 from dynax.nn._reservoir import Reservoir
+from dynax.nn._st_lstm import STLSTM
 from dynax.nn._unet import UNet
+from dynax.nn._volume_autoencoder import VolumeAutoencoder
 
 __all__ = [
     "BATCH_AXIS",
+    "STLSTM",
     "Activation",
     "Autoencoder",
     "BatchNorm",
     "Conv",
     "Dense",
+    "Diffusion",
+    "Downsample",
     "Dropout",
     "ESNSearch",
     "Flatten",
@@ -40,6 +47,7 @@ __all__ = [
     "Sequential",
     "UNet",
     "Upsample",
+    "VolumeAutoencoder",
     "fit_esn",
     "from_patches",
     "on_multiple",

@@ -1,6 +1,7 @@
 """The layers of every network. Each takes one sample, channels last, and a key only in training."""
 
 import abc
+import itertools
 import math
 from collections.abc import Callable
 
@@ -94,6 +95,19 @@ class Conv(Layer):
         )
         return convolved[0] + self.bias
 
+    def in_loop(self, x: Features) -> Features:
+        """The same, for `lax.scan`, inside which a CPU is slow at a convolution's gradient."""
+        if jax.default_backend() != "cpu":
+            return self(x)
+        widths = [((size - 1) // 2, size // 2) if self.padded else (0, 0) for size in self.kernel]
+        x = jnp.pad(x.astype(self.weight.dtype), [*widths, (0, 0)])
+        shifts = [
+            [slice(tap, cells - size + 1 + tap) for tap in range(size)]
+            for size, cells in zip(self.kernel, x.shape, strict=False)
+        ]
+        taps = jnp.concatenate([x[shift] for shift in itertools.product(*shifts)], -1)
+        return taps @ self.weight + self.bias
+
 
 def to_patches(x: Features, size: int) -> Features:
     """Move each block of `size` cells a side into the channels of one cell."""
@@ -116,6 +130,21 @@ def on_multiple(network: Callable[[Features], Features], x: Features, multiple: 
     """Apply a network that keeps its input's size, but needs sizes that `multiple` divides."""
     widths = [(0, -size % multiple) for size in x.shape[:-1]]
     return network(jnp.pad(x, [*widths, (0, 0)], "symmetric"))[tuple(map(slice, x.shape[:-1]))]
+
+
+class Downsample(Layer):
+    """A convolution of width 4 and stride 2, for even sizes."""
+
+    conv: Conv
+
+    def __init__(
+        self, inputs: int, outputs: int, *, dimensions: int = 2, key: PRNGKeyArray
+    ) -> None:
+        phases = inputs * 2**dimensions
+        self.conv = Conv(phases, outputs, 2, dimensions=dimensions, padded=False, key=key)
+
+    def __call__(self, x: Features, key: Key = None) -> Features:
+        return self.conv(to_patches(jnp.pad(x, [(1, 1)] * (x.ndim - 1) + [(0, 0)]), 2))
 
 
 class Upsample(Layer):

@@ -53,6 +53,7 @@ class UNet(Layer):
         widths: The channels of each level. Each is half as fine as the last.
         blocks: The residual blocks of each level, on the way down and again on the way up.
         patch: The cells a side that the first level holds in one; nothing is averaged away.
+        rim: The width of the first and last convolutions. Many channels make 1 the better buy.
         conditions: The length of a vector, such as a noise level's, that steers every block.
     """
 
@@ -73,6 +74,7 @@ class UNet(Layer):
         widths: Sequence[int] = (24, 32, 48),
         blocks: int = 1,
         patch: int = 2,
+        rim: int = 3,
         conditions: int = 0,
         key: PRNGKeyArray,
     ) -> None:
@@ -83,13 +85,15 @@ class UNet(Layer):
             return tuple(Block(width, dimensions, conditions, next(keys)) for _ in range(blocks))
 
         self.patch, area = patch, patch**dimensions
-        self.entry = Conv(area * inputs, widths[0], dimensions=dimensions, key=next(keys))
+        self.entry = Conv(area * inputs, widths[0], rim, dimensions=dimensions, key=next(keys))
         self.falls = tuple(Dense(cells * fine, coarse, key=next(keys)) for fine, coarse in pairs)
         self.rises = tuple(
             Dense(coarse, cells * fine, gain=0.3, key=next(keys)) for fine, coarse in pairs
         )
         self.descent, self.ascent = tuple(map(level, widths)), tuple(map(level, widths))
-        self.exit = Conv(widths[0], area * outputs, dimensions=dimensions, gain=0, key=next(keys))
+        self.exit = Conv(
+            widths[0], area * outputs, rim, dimensions=dimensions, gain=0, key=next(keys)
+        )
 
     def __call__(self, x: Features, key: Key = None, condition: Condition = None) -> Features:
         def through(level: int, x: Features) -> Features:

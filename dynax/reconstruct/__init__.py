@@ -1,8 +1,10 @@
 """Clean and hidden fields from impaired, indirect or partial recordings."""
 
 from dynax.reconstruct._apply import Reconstruction, apply
+from dynax.reconstruct._depth import depth
 from dynax.reconstruct._gaps import fill_gaps
 from dynax.reconstruct._learn import Outcome, learn
+from dynax.reconstruct._medium import Medium, medium_for
 from dynax.reconstruct._model import Reconstructor, load
 from dynax.reconstruct._plan import Plan, Scale, plan_for
 from dynax.reconstruct._recorded import denoising, pairs
@@ -14,6 +16,7 @@ from dynax.reconstruct._task import Examples, Task
 
 __all__ = [
     "Examples",
+    "Medium",
     "Outcome",
     "Plan",
     "Reconstruction",
@@ -24,11 +27,13 @@ __all__ = [
     "Tested",
     "apply",
     "denoising",
+    "depth",
     "evaluate",
     "fill_gaps",
     "from_simulation",
     "learn",
     "load",
+    "medium_for",
     "pairs",
     "plan_for",
     "refine",

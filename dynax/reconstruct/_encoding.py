@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from dynax.reconstruct._gaps import fill_gaps, spread
 from dynax.reconstruct._task import Task
@@ -13,6 +13,9 @@ from dynax.reconstruct._task import Task
 Window = Float[Array, "frames inputs *measured"]
 Estimate = Float[Array, "channels *space"]
 Channels = Float[Array, "*space channels"]
+
+NEAR_A_LIMIT = 0.004
+"""In standard deviations."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,6 +66,8 @@ class Encoding(eqx.Module):
     outputs: Scaling
     whitening: Float[Array, "features features"]
     """Decorrelates the frames and fields, whose small differences hold the motion."""
+    limits: Float[Array, "2 channels"]
+    """The scaled values at which outputs saturate, or infinities. Estimates are clipped to them."""
 
     @property
     def features(self) -> int:
@@ -98,6 +103,12 @@ class Encoding(eqx.Module):
         wanted = self.outputs.apply(jnp.moveaxis(target, 0, -1)) - prepared.guess
         return jnp.where(prepared.is_final, jnp.nan, wanted)
 
+    def at_limit(self, target: Estimate) -> Int[Array, "*space channels"]:
+        """−1 at the lower limit, 1 at the upper, and 0 between."""
+        scaled, (low, high) = self.outputs.apply(jnp.moveaxis(target, 0, -1)), self.limits
+        return (scaled > high - NEAR_A_LIMIT).astype(jnp.int8) - (scaled < low + NEAR_A_LIMIT)
+
     def finish(self, prepared: Prepared, output: Channels, dtype: jnp.dtype) -> Estimate:
         scaled = prepared.guess + jnp.where(prepared.is_final, 0, output)
+        scaled = jnp.where(prepared.is_final, scaled, jnp.clip(scaled, *self.limits))
         return jnp.moveaxis(self.outputs.undo(scaled.astype(dtype)), -1, 0)

@@ -9,9 +9,10 @@ from dynax._errors import InputError
 from dynax.reconstruct._encoding import Encoding, Instrument, Scaling
 from dynax.reconstruct._task import Targets, Task, Windows
 
-MOST_SAMPLES = 200_000
+MOST_SAMPLES = 100_000
 LEAST_STUCK_SHARE = 0.002
-WHITENING_FLOOR = 1e-3
+LEAST_SATURATED_SHARE = 0.02
+WHITENING_FLOOR = 1e-5
 """Of the largest variance: directions weaker than this are mostly noise, and stay weak."""
 
 Samples = Float[np.ndarray, "samples fields"]
@@ -28,7 +29,7 @@ def fit_encoding(task: Task, windows: Windows, targets: Targets, *, is_raw: bool
             raise InputError(f"the {name} are constant or missing, so there is nothing to learn")
 
     instrument = Instrument(enlarge=enlarge, is_raw=is_raw)
-    if task.channels >= count:
+    if task.channels >= count and not (task.layers and count > 1):
         same = wanted[:, :count]
         stuck = () if task.is_blind else _stuck_values(measured, same)
         errors = np.abs(np.where(np.isin(measured, stuck), np.nan, measured) - same)
@@ -46,7 +47,8 @@ def fit_encoding(task: Task, windows: Windows, targets: Targets, *, is_raw: bool
     own = (offset[:count], scale[:count]) if instrument.restores else _moments(measured)
     scaled = (np.where(np.isin(frames, instrument.stuck), np.nan, frames) - own[0]) / own[1]
     whitening = _whitening(scaled.reshape(len(scaled), -1))
-    return Encoding(task, instrument, Scaling(*own), Scaling(offset, scale), whitening)  # pyright: ignore
+    limits = _limits((wanted - offset) / scale, len(task.outputs), is_simulated=bool(task.fields))
+    return Encoding(task, instrument, Scaling(*own), Scaling(offset, scale), whitening, limits)  # pyright: ignore
 
 
 def _sample(examples: np.ndarray, inner: int) -> np.ndarray:
@@ -61,6 +63,17 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values = values.reshape(-1, values.shape[-1])
     spread = np.nanstd(values, axis=0)
     return np.nanmean(values, axis=0), np.where(spread > 0, spread, 1)
+
+
+def _limits(scaled: Samples, fields: int, *, is_simulated: bool) -> Float[np.ndarray, "2 channels"]:
+    """A simulated field's extremes, where it dwells at them. Real data may go beyond its own."""
+    limits = np.array([[-np.inf], [np.inf]], np.float32).repeat(fields, 1)
+    if is_simulated:
+        values = scaled.reshape(len(scaled), fields, -1)
+        ends = np.stack([values.min((0, 2)), values.max((0, 2))])
+        shares = [(np.abs(values - end[:, None]) < 0.1).mean((0, 2)) for end in ends]
+        limits = np.where(np.array(shares) > LEAST_SATURATED_SHARE, ends, limits)
+    return limits.repeat(scaled.shape[1] // fields, 1).astype(np.float32)
 
 
 def _stuck_values(measured: Samples, truth: Samples) -> tuple[float, ...]:

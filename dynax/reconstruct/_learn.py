@@ -4,13 +4,14 @@ import dataclasses
 import math
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from dynax import nn
 from dynax.reconstruct import _echoes
 from dynax.reconstruct._inspect import fit_encoding
 from dynax.reconstruct._intensity import ranges_of
+from dynax.reconstruct._losses import Loss
 from dynax.reconstruct._methods import choose_method
 from dynax.reconstruct._model import Reconstructor
 from dynax.reconstruct._networks import build_network, describe_network
@@ -21,6 +22,9 @@ from dynax.training import Checkpoints, History, Stream, count_examples, train
 
 VALIDATION_BATCHES = 12
 LEAST_STEPS_PER_POOL = 20
+CALIBRATION_EXAMPLES = 24
+HIDDEN_EMPHASIS = 0.3
+"""Of the fields beneath a surface that are not the one seen on it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +81,7 @@ def learn(
     architecture = chosen.describe(encoding, plan)
     trained = train(
         build_network(architecture, start_key),
-        _Loss(2 if task.is_blind else chosen.power),
+        Loss(2 if task.is_blind else chosen.power, _emphasis(task, plan)),
         Stream(pool, crop, max(LEAST_STEPS_PER_POOL, math.ceil(plan.reuse * batches))),
         validation,
         settings,
@@ -85,7 +89,19 @@ def learn(
         checkpoints=checkpoints,
         progress=progress,
     )
-    return Outcome(Reconstructor(encoding, trained.model, architecture, ranges), trained.history)
+    network = trained.model
+    if isinstance(network, nn.Diffusion):
+        features, residuals = (x[:CALIBRATION_EXAMPLES] for x in validation[:2])
+        network = network.calibrated(features, residuals, train_key)
+    return Outcome(Reconstructor(encoding, network, architecture, ranges), trained.history)
+
+
+def _emphasis(task: Task, plan: Plan) -> tuple[float, ...] | float:
+    if task.layers is None:
+        return 1.0
+    by_depth = 0.5 ** (np.arange(task.layers) / plan.half_depth)
+    weights = np.outer([1] + [HIDDEN_EMPHASIS] * (len(task.outputs) - 1), by_depth).ravel()
+    return tuple((weights / weights.mean()).tolist())
 
 
 def load_pool(
@@ -93,15 +109,3 @@ def load_pool(
 ) -> tuple[Windows, Targets]:
     own = jax.random.fold_in(key, number * len(SPLITS) + SPLITS.index(split))
     return examples.load(Request(task, plan, split, number, own))
-
-
-@dataclasses.dataclass(frozen=True)
-class _Loss:
-    power: int
-
-    def __call__(
-        self, network: nn.Layer, example: Example, key: PRNGKeyArray | None
-    ) -> Float[Array, ""]:
-        error = network(example.features, key) - jnp.nan_to_num(example.residual)
-        error = jnp.where(jnp.isnan(example.residual), 0, error)
-        return example.weight * jnp.mean(jnp.abs(error) ** self.power)

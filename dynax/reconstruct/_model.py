@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from dynax import nn
 from dynax._errors import InputError
@@ -40,6 +40,14 @@ class Reconstructor(eqx.Module):
     @property
     def task(self) -> Task:
         return self.encoding.task
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The outputs; then, from a diffusion model, their spreads and 90% intervals."""
+        endings = (
+            ("", "_spread", "_low", "_high") if isinstance(self.network, nn.Diffusion) else ("",)
+        )
+        return tuple(name + ending for ending in endings for name in self.task.outputs)
 
     @keeps_precision
     def __call__(
@@ -73,25 +81,40 @@ class Reconstructor(eqx.Module):
         """One estimate from the frames that each row names."""
         return _at(self._unranged(), frames, windows)
 
-    def estimate(self, window: Window) -> Float[Array, "outputs *space"]:
-        """The outputs at one frame; for a task with layers, as (output, depth, *space)."""
+    def estimate(
+        self, window: Window, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "outputs *space"]:
+        """All of `names` at one frame; for a task with layers, as (name, depth, *space).
+
+        The key draws a diffusion model's ensemble.
+        """
         task = self.task
         window = window.astype(jnp.promote_types(window.dtype, jnp.float32))
         if not task.is_blind:
-            channels = self._channels(window)
+            channels = self._channels(window, key)
             layers = [task.layers] if task.layers else []
-            return channels.reshape(len(task.outputs), *layers, *channels.shape[1:])
+            return channels.reshape(len(self.names), *layers, *channels.shape[1:])
         centre = task.offsets.index(0)
         even, odd = jax.vmap(lambda parity: self._channels(hide(window, centre, parity)))(
             jnp.arange(2)
         )
         return jnp.where(hidden_rows(window.shape[2:], 0), even, odd)
 
-    def _channels(self, window: Window) -> Float[Array, "channels *space"]:
-        prepared, network = self.encoding.prepare(window), self.network
-        if jax.default_backend() == "gpu" and isinstance(network, nn.UNet):
+    def _channels(
+        self, window: Window, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "channels *space"]:
+        encoding, network = self.encoding, self.network
+        prepared = encoding.prepare(window)
+        if jax.default_backend() == "gpu" and isinstance(network, nn.UNet | nn.Diffusion):
             network = cast_floats(network, jnp.dtype(jnp.bfloat16))
-        return self.encoding.finish(prepared, network(prepared.features), window.dtype)
+        if not isinstance(network, nn.Diffusion):
+            return encoding.finish(prepared, network(prepared.features), window.dtype)
+        median, spread, *ends = network.summary(prepared.features, key)
+        median, *ends = (encoding.finish(prepared, x, window.dtype) for x in (median, *ends))
+        spread = jnp.where(
+            prepared.is_final, 0, spread * jnp.asarray(encoding.outputs.scale, window.dtype)
+        )
+        return jnp.concatenate([median, jnp.moveaxis(spread, -1, 0), *ends])
 
     def _unranged(self) -> "Reconstructor":
         """Without what differs between models that could share compiled code."""
@@ -132,7 +155,9 @@ def load(folder: str | Path) -> Reconstructor:
         )
         inputs, outputs = (Scaling(*jnp.ones((2, n))) for n in (len(task.inputs), task.channels))
         whitening = jnp.eye(len(task.offsets) * len(task.inputs))
-        encoding = Encoding(task, instrument, inputs, outputs, whitening)
+        encoding = Encoding(
+            task, instrument, inputs, outputs, whitening, jnp.ones((2, task.channels))
+        )
         architecture = json.dumps(description["network"])
         network = build_network(architecture, jax.random.key(0))
         ranges = tuple(Range(**one) for one in description["ranges"])

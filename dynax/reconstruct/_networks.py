@@ -13,6 +13,9 @@ from dynax.reconstruct._echoes import WindowESN
 NETWORKS: dict[str, Callable[..., nn.Layer]] = {
     "unet": nn.UNet,
     "autoencoder": nn.Autoencoder,
+    "volume-autoencoder": nn.VolumeAutoencoder,
+    "st-lstm": nn.STLSTM,
+    "diffusion": nn.Diffusion,
     "esn": lambda enlarge, **options: WindowESN(nn.LocalESN(**options), enlarge),
 }
 

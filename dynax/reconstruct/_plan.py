@@ -18,7 +18,8 @@ class Plan:
     widths: tuple[int, ...]
     blocks: int = 1
     patch: int = 2
-    """These three shape the U-Net."""
+    rim: int = 3
+    """These four shape the U-Net."""
     filters: int
     """The channels in the first level of the papers' networks."""
     units: int
@@ -31,6 +32,11 @@ class Plan:
     """The side of the pieces in a batch."""
     reuse: float = 1.5
     """How often each cell of a pool is drawn, on average, before the next pool."""
+    half_depth: float = math.inf
+    """A layer's weight in the loss halves over this depth, as deep errors are mostly chance."""
+    sampling_steps: int = 20
+    members: int = 16
+    """These two are the diffusion model's."""
 
     def with_settings(self, **changes: object) -> "Plan":
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))

@@ -8,16 +8,20 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dynax.core import keeps_precision
 from dynax.reconstruct._encoding import Channels, Encoding
 from dynax.reconstruct._task import Targets, Windows
 
+ALIGNMENT = 4
+"""Pieces start on multiples of this, so a lattice of samples meets the patches as in a frame."""
+
 
 class Example(NamedTuple):
     features: Channels
     residual: Channels
+    at_limit: Int[Array, "*space channels"]
     weight: Float[Array, ""]
 
 
@@ -27,11 +31,12 @@ def encode(encoding: Encoding, windows: Windows, targets: Targets) -> Example:
     def one(pair: tuple[Array, Array]) -> Example:
         prepared = encoding.prepare(pair[0])
         residual = encoding.residual(prepared, pair[1])
-        return Example(prepared.features, residual, jnp.abs(jnp.nan_to_num(residual)).mean())
+        error = jnp.abs(jnp.nan_to_num(residual)).mean()
+        return Example(prepared.features, residual, encoding.at_limit(pair[1]), error)
 
     encoded = jax.lax.map(one, (windows, targets), batch_size=_batch_for(targets))
     errors = encoded.weight
-    if not encoding.instrument.restores or encoding.task.is_blind:
+    if not encoding.instrument.restores or encoding.task.is_blind or encoding.task.layers:
         return encoded._replace(weight=jnp.ones_like(errors))
     # Among mixed impairments, the mild ones would otherwise count for nothing.
     return encoded._replace(weight=jax.lax.rsqrt(errors + 0.02 * errors.mean() + 1e-12))
@@ -51,14 +56,18 @@ class Crop:
     def __call__(self, pool: Example, key: PRNGKeyArray) -> Example:
         coarse = [size // self.coarser for size in self.shape]
         room = np.subtract(pool.features.shape[:-1], [1, *coarse]) + 1
-        row, *corner = jax.random.randint(key, room.shape, 0, room, jnp.int32)
+        strides = np.array([1] + [ALIGNMENT if self.coarser == 1 else 1] * len(coarse), np.int32)
+        row, *corner = strides * jax.random.randint(
+            key, room.shape, 0, -(-room // strides), jnp.int32
+        )
 
         def cut(array: Array, factor: int) -> Array:
             start = [row, *(factor * at for at in corner), jnp.int32(0)]
             sizes = [1, *(factor * size for size in coarse), array.shape[-1]]
             return jax.lax.dynamic_slice(array, start, sizes)[0]
 
-        return Example(cut(pool.features, 1), cut(pool.residual, self.coarser), pool.weight[row])
+        outputs = (cut(array, self.coarser) for array in (pool.residual, pool.at_limit))
+        return Example(cut(pool.features, 1), next(outputs), next(outputs), pool.weight[row])
 
 
 @eqx.filter_jit

@@ -13,8 +13,9 @@ from dynax._errors import InputError
 from dynax.reconstruct._blind import hidden_rows, hide
 from dynax.reconstruct._frames import Frames, levelled, read_frames, with_field_axis
 from dynax.reconstruct._plan import piece_of
+from dynax.reconstruct._random_runs import random_generator
 from dynax.reconstruct._task import Examples, Request, Split, Targets, Task, Windows, centred
-from dynax.reconstruct._windows import cut_short, random_generator, turned
+from dynax.reconstruct._windows import cut_short, turned
 
 HELD_OUT, GAP = 0.1, 0.02
 """Shares of a recording: for validation and again for testing, and between two parts."""

@@ -24,6 +24,8 @@ class Tested(NamedTuple):
     estimate: Fields
     guess: Fields
     """Without the network: the interpolated input where that is restored, or else a constant."""
+    uncertainty: tuple[Fields, ...]
+    """From a diffusion model, the spread and the two ends of the 90% interval."""
 
     def errors(self) -> tuple[Float[np.ndarray, " outputs"], Float[np.ndarray, " outputs"]]:
         """The mean absolute errors of the estimate, and of the guess."""
@@ -39,6 +41,7 @@ def evaluate(model: Reconstructor, examples: Examples, plan: Plan, *, key: PRNGK
     count, length = np.shape(windows)[:2]
     frames, rows = windows.reshape(-1, *windows.shape[2:]), np.arange(count * length)  # pyright: ignore
     estimate = np.asarray(model.at(frames, rows.reshape(count, length)))
+    estimate, *uncertainty = np.split(estimate, len(model.names) // len(task.outputs), axis=1)
     truth, guess = (
         np.reshape(x, estimate.shape) for x in (targets, _guesses(model.encoding, windows))
     )
@@ -47,6 +50,7 @@ def evaluate(model: Reconstructor, examples: Examples, plan: Plan, *, key: PRNGK
         np.asarray(truth),
         estimate,
         np.asarray(guess),
+        tuple(uncertainty),
     )
 
 

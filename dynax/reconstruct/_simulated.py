@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dynax._errors import InputError
 from dynax.observe import Chain, Observer
 from dynax.reconstruct._plan import piece_of
+from dynax.reconstruct._random_runs import random_generator, symmetry_of
 from dynax.reconstruct._simulation import Simulation
 from dynax.reconstruct._task import Examples, Request, Targets, Task, Windows, centred
-from dynax.reconstruct._windows import clean_windows, cut_short, random_generator
+from dynax.reconstruct._windows import clean_windows, cut_short, joined
 
 
 def restoration(
@@ -73,7 +73,7 @@ def from_simulation(
         count, offsets = math.ceil(request.plan.count(tile) / len(cameras)), request.task.offsets
         pools = []
         for camera, key in zip(cameras, jax.random.split(request.key, len(cameras)), strict=True):
-            clean = clean_windows(runs, offsets, tile, simulation.symmetry, count, rng)
+            clean = clean_windows(runs, offsets, tile, symmetry_of(system), count, rng)
             shown = cut_short(request, count, rng)
             pools.append(
                 _measure(
@@ -86,7 +86,7 @@ def from_simulation(
                     tuple(map(names.index, outputs)),
                 )
             )
-        return _joined(pools)
+        return joined(pools)
 
     return Examples(task, load)
 
@@ -118,9 +118,3 @@ def _measure(
 
     windows = jax.vmap(one)(clean, shown, jax.random.split(key, len(clean)))
     return windows, clean[:, centre][:, outputs, ...]
-
-
-@jax.jit
-def _joined(pools: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    windows, targets = zip(*pools, strict=True)
-    return jnp.concatenate(windows), jnp.concatenate(targets)

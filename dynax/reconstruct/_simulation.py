@@ -1,8 +1,6 @@
 """Runs of a simulator, as training data."""
 
 import dataclasses
-import itertools
-from typing import Literal
 
 import equinox as eqx
 import jax
@@ -10,17 +8,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from dynax._errors import InputError
-from dynax.core import require_count, require_stable, simulate
+from dynax.core import require_count, simulate
 from dynax.reconstruct._plan import Scale
+from dynax.reconstruct._random_runs import (
+    MOST_ATTEMPTS,
+    Ranges,
+    is_active,
+    no_survivors,
+    varied,
+)
 from dynax.reconstruct._task import SPLITS, Split
-from dynax.systems import AbstractReactionDiffusion, AbstractSystem, BuenoOrovio, ElectroMechanics
+from dynax.systems import AbstractSystem, AlievPanfilov, BuenoOrovio, ElectroMechanics, FentonKarma
 
-Symmetry = Literal["none", "mirror", "square"]
 Runs = Float[Array, "runs time fields *space"]
 
-MOST_ATTEMPTS = 8
-LEAST_ACTIVITY = 0.05
-"""A run has died when its first field varies less than this share of what it did at the start."""
 RECURRENCE = 0.1
 """A run is steady when it returns to within this share of the farthest that it has been."""
 
@@ -39,18 +40,20 @@ class Simulation:
     """Of a training run. The others have a quarter as many, but at least `least_frames`."""
     least_frames: int = 40
     runs: int = 1
-    """How many are held at once."""
+    """How many are held at once for training."""
+    unseen: int = 8
+    """The most for validation, and again for testing."""
     pools_per_draw: int | None = None
     """Training gets new runs after this many pools; by default it keeps its first."""
-    symmetry: Symmetry = "none"
-    """Whether mirrored runs, or transposed ones too, are as likely as the runs themselves."""
+    vary: Ranges = dataclasses.field(default_factory=dict)
+    """Parameters that each run draws anew, with their least and greatest values."""
     is_chaotic: bool = False
     """Also draw again those that repeat themselves."""
     seed: int = 0
     _held: dict = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name in ("every", "frames", "runs"):
+        for name in ("every", "frames", "runs", "unseen"):
             require_count(name, getattr(self, name))
         self.system.check_shape(self.shape)
 
@@ -69,56 +72,46 @@ class Simulation:
         known = self.system.output_names()
         if unknown := [name for name in names if name not in known]:
             raise InputError(f"the system has no {unknown[0]!r}; choose from {', '.join(known)}")
-        key = jax.random.key(self.seed)
-        require_stable(self.system, self.system.rest_state(self.shape))
-        frames = self.frames
+        frames, count = self.frames, self.runs
         if split != "training":
-            frames = min(frames, max(frames // 4, self.least_frames))
-        kept: list[Array] = []
-        for attempt in range(MOST_ATTEMPTS):
-            number = (draw * MOST_ATTEMPTS + attempt) * len(SPLITS) + SPLITS.index(split)
-            keys = jax.random.split(jax.random.fold_in(key, number), self.runs)
-            movies, is_alive, is_steady = _record(
-                self.system, keys, self.shape, names, self.transient, self.every, frames
+            frames, count = (
+                min(frames, max(frames // 4, self.least_frames)),
+                min(count, self.unseen),
             )
-            kept += itertools.compress(movies, is_alive & ~(is_steady & self.is_chaotic))
-            if len(kept) >= self.runs:
-                return jnp.stack(kept[: self.runs])
-        raise InputError(
-            f"nearly every run of {type(self.system).__name__} on {self.shape} cells died, blew up "
-            "or settled; use a larger --shape, or other parameters"
-        )
+        kept: list[Array] = []
+        for attempt in range(MOST_ATTEMPTS * count):
+            number = (draw * MOST_ATTEMPTS * count + attempt) * len(SPLITS) + SPLITS.index(split)
+            key = jax.random.fold_in(jax.random.key(self.seed), number)
+            system = varied(self.system, self.vary, self.shape, jax.random.fold_in(key, 1))
+            movie, is_alive, is_steady = _record(
+                system, key, self.shape, names, self.transient, self.every, frames
+            )
+            if is_alive and not (is_steady and self.is_chaotic):
+                kept.append(movie)
+            if len(kept) == count:
+                return jnp.stack(kept)
+        raise no_survivors(self.system, self.shape)
 
 
 @eqx.filter_jit
 def _record(
     system: AbstractSystem,
-    keys: PRNGKeyArray,
+    key: PRNGKeyArray,
     shape: tuple[int, ...],
     names: tuple[str, ...],
     transient: int,
     every: int,
     frames: int,
-) -> tuple[Runs, Bool[Array, " runs"], Bool[Array, " runs"]]:
+) -> tuple[Float[Array, "time fields *space"], Bool[Array, ""], Bool[Array, ""]]:
     def record(state: PyTree) -> Float[Array, "fields *space"]:
         outputs = system.outputs(state)
         return jnp.stack([outputs[name] for name in names])
 
-    def one(key: PRNGKeyArray) -> tuple[Array, Array, Array]:
-        start = system.initial_state(key, shape)
-        state = simulate(system, start, transient, throw=False).final if transient else start
-        t0 = transient * system.dt
-        run = simulate(
-            system, state, frames * every, every=every, observe=record, t0=t0, throw=False
-        )
-        return run.ys, run.status.ok & is_active(system, start, run.final), _recurs(run.ys[:, 0])
-
-    return jax.lax.map(one, keys) if jax.default_backend() == "cpu" else jax.vmap(one)(keys)
-
-
-def is_active(system: AbstractSystem, start: PyTree, end: PyTree) -> Bool[Array, ""]:
-    first, last = (next(iter(system.outputs(state).values())) for state in (start, end))
-    return last.std() > LEAST_ACTIVITY * first.std()
+    start = system.initial_state(key, shape)
+    state = simulate(system, start, transient, throw=False).final if transient else start
+    t0 = transient * system.dt
+    run = simulate(system, state, frames * every, every=every, observe=record, t0=t0, throw=False)
+    return run.ys, run.status.ok & is_active(system, start, run.final), _recurs(run.ys[:, 0])
 
 
 def _recurs(movie: Float[Array, "time *space"]) -> Bool[Array, ""]:
@@ -127,26 +120,24 @@ def _recurs(movie: Float[Array, "time *space"]) -> Bool[Array, ""]:
     return jnp.any(has_left & (distance < RECURRENCE * distance.max()))
 
 
-def symmetry_of(system: AbstractSystem) -> Symmetry:
-    """What is safe to assume: nothing, if any parameter differs between cells or directions."""
-    if any(jnp.ndim(leaf) for leaf in jax.tree.leaves(system)):
-        return "none"
-    if isinstance(system, ElectroMechanics):
-        return "mirror"
-    return "square" if isinstance(system, AbstractReactionDiffusion) else "none"
+def pace_of(system: AbstractSystem) -> tuple[int, int]:
+    """The steps until a random start has become waves, and between frames that resolve them."""
+    if isinstance(system, BuenoOrovio | FentonKarma):
+        return 5000, 40
+    return (3000, 6) if isinstance(system, AlievPanfilov | ElectroMechanics) else (3000, 16)
 
 
 def simulation_for(system: AbstractSystem, scale: Scale = "cpu", seed: int = 0) -> Simulation:
     """The thesis's data at `paper` scale, and fewer and shorter runs at the others."""
-    is_paper = scale == "paper"
+    is_paper, (transient, every) = scale == "paper", pace_of(system)
     shape = system.default_shape if len(system.default_shape) < 3 else (128, 128)
-    transient, every, frames, runs = 3000, 16, 400, 16 if is_paper else 2
+    frames, runs, pools = (400, 16, 4) if is_paper else (400, 2, 8)
     if isinstance(system, BuenoOrovio):
-        transient, every, frames, runs = (20_000, 40, 160, 8) if is_paper else (5000, 40, 130, 1)
+        transient, frames, runs, pools = (20_000, 160, 8, 4) if is_paper else (5000, 240, 1, None)
     elif isinstance(system, ElectroMechanics):
-        transient, every, frames, runs = (6250, 6, 1000, 32) if is_paper else (3000, 6, 3600, 1)
+        transient, frames, runs, pools = (6250, 1000, 32, 4) if is_paper else (3000, 3600, 2, 32)
     if scale == "smoke":
-        shape, transient, frames, runs = tuple(min(n, 48) for n in shape), 200, 24, 1
+        shape, transient, frames, runs = tuple(min(n, 48) for n in shape), 200, 40, 1
     return Simulation(
         system=system,
         shape=shape,
@@ -155,8 +146,7 @@ def simulation_for(system: AbstractSystem, scale: Scale = "cpu", seed: int = 0) 
         frames=frames,
         least_frames=frames if is_paper else 40,
         runs=runs,
-        pools_per_draw=4 if is_paper else None,
-        symmetry=symmetry_of(system),
+        pools_per_draw=None if scale == "smoke" else pools,
         is_chaotic=is_paper and isinstance(system, BuenoOrovio),
         seed=seed,
     )

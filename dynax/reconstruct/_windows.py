@@ -4,18 +4,21 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from dynax._errors import InputError
-from dynax.reconstruct._simulation import Runs, Symmetry
-from dynax.reconstruct._task import Request
+from dynax.reconstruct._random_runs import Symmetry
+from dynax.reconstruct._simulation import Runs
+from dynax.reconstruct._task import Request, Targets, Windows
 
 NEAR_AN_END = 0.15
 """The share of training windows that are cut short, as at the ends of a recording."""
 
 
-def random_generator(key: PRNGKeyArray) -> np.random.Generator:
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+@jax.jit
+def joined(pools: list[tuple[Windows, Targets]]) -> tuple[Windows, Targets]:
+    windows, targets = zip(*pools, strict=True)
+    return jnp.concatenate(windows), jnp.concatenate(targets)
 
 
 def cut_short(

@@ -1,0 +1,54 @@
+"""What sources of random runs have in common: varied parameters, symmetries and failures."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
+
+from dynax._errors import InputError
+from dynax.core import replace_parameters, require_stable
+from dynax.systems import AbstractReactionDiffusion, AbstractSystem, ElectroMechanics
+
+Symmetry = Literal["none", "mirror", "square"]
+Ranges = Mapping[str, tuple[float, float]]
+System = TypeVar("System", bound=AbstractSystem)
+
+MOST_ATTEMPTS = 8
+LEAST_ACTIVITY = 0.05
+"""A run has died when its first field varies less than this share of what it did at the start."""
+
+
+def random_generator(key: PRNGKeyArray) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def varied(system: System, ranges: Ranges, shape: tuple[int, ...], key: PRNGKeyArray) -> System:
+    """With each of these parameters drawn uniformly from its range."""
+    rng = random_generator(key)
+    system = replace_parameters(system, {name: rng.uniform(*ranges[name]) for name in ranges})
+    require_stable(system, system.rest_state(shape))
+    return system
+
+
+def is_active(system: AbstractSystem, start: PyTree, end: PyTree) -> Bool[Array, ""]:
+    first, last = (next(iter(system.outputs(state).values())) for state in (start, end))
+    return last.std() > LEAST_ACTIVITY * first.std()
+
+
+def no_survivors(system: AbstractSystem, shape: tuple[int, ...]) -> InputError:
+    return InputError(
+        f"nearly every run of {type(system).__name__} on {shape} cells died, blew up or settled; "
+        "use a larger --shape, or other parameters"
+    )
+
+
+def symmetry_of(system: AbstractSystem) -> Symmetry:
+    """What is safe to assume: nothing, if any parameter differs between cells or directions."""
+    if any(jnp.ndim(leaf) for leaf in jax.tree.leaves(system)):
+        return "none"
+    if isinstance(system, ElectroMechanics):
+        return "mirror"
+    return "square" if isinstance(system, AbstractReactionDiffusion) else "none"
