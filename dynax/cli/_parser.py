@@ -20,7 +20,7 @@ SYSTEMS = {
     "kuramoto-sivashinsky": "KuramotoSivashinsky",
     "lorenz96": "Lorenz96",
 }
-STUDIES = ("cylinder", "lyapunov")
+STUDIES = ("cylinder", "feedback", "lyapunov")
 
 
 class _Parser(argparse.ArgumentParser):
