@@ -86,7 +86,9 @@ def gains(trials: list[Trial], arm: str) -> Float[np.ndarray, " seeds"]:
 def interval(values: Float[np.ndarray, " seeds"]) -> tuple[float, float]:
     """The mean, and half the width of its confidence interval."""
     quantile = scipy.stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1)
-    return float(values.mean()), float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
+    # Gains that cancel would otherwise be printed as float32's rounding error.
+    mean = round(float(values.mean()), 4) + 0.0
+    return mean, float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
 
 
 def _arms(task: Task, trials: list[Trial]) -> Table:
