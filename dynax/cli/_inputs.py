@@ -39,7 +39,7 @@ def as_voltage(
 
 
 @contextlib.contextmanager
-def about(path: Path) -> Iterator[None]:
+def about(path: Path | str) -> Iterator[None]:
     """Name the file in any complaint about its contents."""
     try:
         yield

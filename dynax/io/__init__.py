@@ -5,8 +5,9 @@ from dynax.io._formats import naming_damage
 from dynax.io._recording import OpenRecording, Recording, open_recording, read_recording
 from dynax.io._vtk import write_vtk
 from dynax.io._write import FORMAT_VERSION, check_format, describe, write_fields
+from dynax.io._atomic import require_free
 
-__all__ = [
+__all__ = ["require_free",
     "FORMAT_VERSION",
     "OpenRecording",
     "Recording",

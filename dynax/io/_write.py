@@ -55,17 +55,18 @@ def write_fields(
         maps: Fields without a time axis, for netCDF.
         attributes: Numbers and text that describe the movies, for netCDF.
         layout: Another order for the axes of a .npy array, such as "yxt". A time or field axis
-            that it lacks is left out if it has one entry.
+            that it lacks is left out if it has one entry; a time axis in netCDF too.
         force: Replace an existing file.
     """
     check_format(path)
     times = np.asarray(times)
     counted = _counted([pieces] if isinstance(pieces, Mapping) else pieces, len(times))
     with new_files(path, force=force) as (draft,):
+        is_timed = "t" in (layout or "t") or len(times) > 1
         if draft.suffix.lower() == ".npy":
             _write_npy(draft, counted, len(times), layout)
         else:
-            _write_netcdf(draft, counted, times, dx, maps or {}, attributes or {})
+            _write_netcdf(draft, counted, times, dx, maps or {}, attributes or {}, is_timed)
 
 
 def _counted(pieces: Iterable[Any], total: int) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
@@ -117,6 +118,7 @@ def _write_netcdf(
     dx: float,
     maps: Mapping[str, Any],
     attributes: Mapping[str, Any],
+    is_timed: bool,
 ) -> None:
     import h5netcdf
 
@@ -130,12 +132,14 @@ def _write_netcdf(
                     f"{axis}_index" if axis in piece else axis for axis in "zyx"[3 - len(grid) :]
                 ]
                 axes = {name: dx * np.arange(n) for name, n in zip(space, grid, strict=True)}
-                for name, values in {"time": times, **axes}.items():
+                time = {"time": times} if is_timed else {}
+                file.attrs.update({} if is_timed else {"time": times[0]})
+                for name, values in (time | axes).items():
                     file.dimensions[name] = len(values)
                     file.create_variable(name, (name,), data=values)
                 for name, values in piece.items():
-                    file.create_variable(name, ("time", *space), values.dtype)
+                    file.create_variable(name, (*time, *space), values.dtype)
                 for name, values in maps.items():
                     file.create_variable(name, space, data=np.asarray(values))
             for name, values in piece.items():
-                file.variables[name][frames] = values
+                file.variables[name][frames if is_timed else ...] = values if is_timed else values[0]

@@ -21,6 +21,7 @@ from dynax.reconstruct._frames import (
 )
 from dynax.reconstruct._gaps import fill_gaps
 from dynax.reconstruct._intensity import Units, on_model_scale
+from dynax.reconstruct._plausible import check_motion
 from dynax.reconstruct._model import Reconstructor
 
 VALUES_AT_ONCE = 2**24
@@ -114,6 +115,11 @@ def apply(
         raise InputError(f"a movie of shape {movie.shape} is too small; check its axes")
     stride = _stride(model, dt)
     frames = model.frames_for(movie.shape[0], stride)
+    if stride > 1 and stride * (len(task.offsets) - 1) >= movie.shape[0]:
+        raise InputError(
+            f"the model reads {len(task.offsets)} frames {task.interval:g} apart, which is longer "
+            "than the movie; give the movie's spacing in the model's units with --dt"
+        )
     if task.is_blind:
         if movie.shape[0] < len(task.offsets):
             raise InputError(
@@ -128,6 +134,9 @@ def apply(
         invert=invert,
         is_simulated=bool(task.fields),
     )
+    if task.fields and len(task.offsets) > 1 and units != "model":
+        middle = frames[len(frames) // 2] + stride * np.array(task.offsets)
+        check_motion(model.encoding, read_frames(rescaled or movie, middle.clip(0, movie.shape[0] - 1)))
     return Reconstruction(model, movie, rescaled, frames, stride)
 
 

@@ -13,7 +13,7 @@ from dynax.core import require_count
 from dynax.observe import Chain, Observer
 from dynax.reconstruct._medium import Medium, State, beneath_faces
 from dynax.reconstruct._random_runs import Symmetry, random_generator, symmetry_of
-from dynax.reconstruct._task import Examples, Request, Targets, Task, Windows
+from dynax.reconstruct._task import Examples, Request, Targets, Task, Windows, window_offsets
 from dynax.reconstruct._windows import joined, turned
 
 
@@ -37,8 +37,6 @@ def depth(
         observers: Each movie passes through one of these, which must keep its size.
     """
     system, cameras = medium.system, observers or (Chain(()),)
-    if not 0 <= before < require_count("window", window):
-        raise InputError(f"of {window} frames, 0 to {window - 1} can precede the target: {before}")
     if sides not in (1, 2) or (sides == 2 and medium.layers != medium.shape[0]):
         raise InputError("a medium is seen from 1 side, or from 2 if it is as deep as its layers")
     if any(camera.source_shape((1, 1)) != (1, 1) for camera in cameras):
@@ -48,7 +46,7 @@ def depth(
         name="depth",
         inputs=(seen, f"{seen}_far")[:sides],
         outputs=tuple(system.fields),
-        offsets=tuple(range(-before, window - before)),
+        offsets=window_offsets(window, before),
         fields=tuple(system.fields),
         interval=require_count("stride", stride) * medium.every * float(system.dt),
         spacing=float(system.dx),

@@ -12,13 +12,11 @@ from dynax.reconstruct._task import Targets, Task, Windows
 MOST_SAMPLES = 100_000
 LEAST_STUCK_SHARE = 0.002
 LEAST_SATURATED_SHARE = 0.02
-WHITENING_FLOOR = 1e-5
-"""Of the largest variance: directions weaker than this are mostly noise, and stay weak."""
 
 Samples = Float[np.ndarray, "samples fields"]
 
 
-def fit_encoding(task: Task, windows: Windows, targets: Targets, *, is_raw: bool) -> Encoding:
+def fit_encoding(task: Task, windows: Windows, targets: Targets, *, is_raw: bool, whitening_floor: float) -> Encoding:
     windows, targets = np.asarray(windows), np.asarray(targets)
     enlarge, count = targets.shape[-1] // windows.shape[-1], len(task.inputs)
     coarse = targets[(..., *[slice(None, None, enlarge)] * task.dimensions)]
@@ -46,7 +44,7 @@ def fit_encoding(task: Task, windows: Windows, targets: Targets, *, is_raw: bool
     offset, scale = (x.repeat(task.layers or 1) for x in _moments(by_field))
     own = (offset[:count], scale[:count]) if instrument.restores else _moments(measured)
     scaled = (np.where(np.isin(frames, instrument.stuck), np.nan, frames) - own[0]) / own[1]
-    whitening = _whitening(scaled.reshape(len(scaled), -1))
+    whitening = _whitening(scaled.reshape(len(scaled), -1), whitening_floor)
     limits = _limits((wanted - offset) / scale, len(task.outputs), is_simulated=bool(task.fields))
     return Encoding(task, instrument, Scaling(*own), Scaling(offset, scale), whitening, limits)  # pyright: ignore
 
@@ -92,11 +90,11 @@ def _stuck_values(measured: Samples, truth: Samples) -> tuple[float, ...]:
     return tuple(sorted(stuck)) if is_telling else ()
 
 
-def _whitening(features: Samples) -> Float[np.ndarray, "features features"]:
+def _whitening(features: Samples, floor: float) -> Float[np.ndarray, "features features"]:
     """From the cells that every frame has, where there are enough of them."""
     whole = features[~np.isnan(features).any(axis=1)]
     if len(whole) < 20 * features.shape[1]:
         return np.eye(features.shape[1], dtype=np.float32)
     variances, directions = np.linalg.eigh(whole.T @ whole / len(whole))
-    gains = (np.maximum(variances, 0) + WHITENING_FLOOR * variances.max()) ** -0.5
+    gains = (np.maximum(variances, 0) + floor * variances.max()) ** -0.5
     return ((directions * gains) @ directions.T).astype(np.float32)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -27,8 +28,7 @@ HIDDEN_EMPHASIS = 0.3
 """Of the fields beneath a surface that are not the one seen on it."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     model: Reconstructor
     history: History | None
     """None for the echo state network, which is fitted in one solve."""
@@ -44,17 +44,17 @@ def learn(
     progress: bool = False,
 ) -> Outcome:
     """Train "unet", or a paper's method. A key gives one result, even if interrupted."""
-    task = examples.task
-    chosen = choose_method(method, task)
+    chosen = choose_method(method, examples.task)
     if chosen is None:
-        task = dataclasses.replace(task, offsets=_echoes.OFFSETS)
-    data_key, start_key, train_key = jax.random.split(key, 3)
+        examples = Examples(dataclasses.replace(examples.task, offsets=_echoes.OFFSETS), examples.load)
+    task, (data_key, start_key, train_key) = examples.task, jax.random.split(key, 3)
 
     def load(split: Split, number: int) -> tuple[Windows, Targets]:
-        return load_pool(examples, task, plan, split, number, data_key)
+        return examples.pool(plan, split, number, data_key)
 
     sample = load("training", 0)
-    encoding = fit_encoding(task, *sample, is_raw=chosen is None or chosen.is_raw)
+    is_raw = chosen is None or chosen.is_raw
+    encoding = fit_encoding(task, *sample, is_raw=is_raw, whitening_floor=plan.whitening_floor)
     ranges, first = ranges_of(sample[0]), [encode(encoding, *sample)]
     del sample
     validation = encode(encoding, *load("validation", 0))
@@ -68,10 +68,7 @@ def learn(
         ready = first.pop() if first else None
         return ready if ready and number == 0 else encode(encoding, *load("training", number))
 
-    space, settings = (
-        first[0].residual.shape[1:-1],
-        dataclasses.replace(plan.settings, **chosen.settings),
-    )
+    space, settings = first[0].residual.shape[1:-1], plan.settings
     coarser = space[0] // first[0].features.shape[1]
     crop = Crop(piece_of(space, max(plan.crop, 3 * coarser), coarser), coarser)
     batches = count_examples(first[0]) * math.prod(space) / (settings.batch * math.prod(crop.shape))
@@ -104,8 +101,3 @@ def _emphasis(task: Task, plan: Plan) -> tuple[float, ...] | float:
     return tuple((weights / weights.mean()).tolist())
 
 
-def load_pool(
-    examples: Examples, task: Task, plan: Plan, split: Split, number: int, key: PRNGKeyArray
-) -> tuple[Windows, Targets]:
-    own = jax.random.fold_in(key, number * len(SPLITS) + SPLITS.index(split))
-    return examples.load(Request(task, plan, split, number, own))

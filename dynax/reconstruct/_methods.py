@@ -18,8 +18,6 @@ class Method:
     """Whether it goes without our interpolation, whitening and residual output."""
     power: int = 1
     """Of the error in the loss."""
-    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """Where they differ from the plan's."""
 
 
 def _shape(encoding: Encoding) -> dict[str, int]:
@@ -62,14 +60,10 @@ def _st_lstm(encoding: Encoding, plan: Plan) -> str:
 
 
 FOR_ANY_TASK: dict[str, Method | None] = {"unet": Method(_unet)}
-FOR_CLEAN_TARGETS = FOR_ANY_TASK | {
-    "diffusion": Method(_diffusion, power=2, settings={"averaging": 0.99})
-}
+FOR_CLEAN_TARGETS = FOR_ANY_TASK | {"diffusion": Method(_diffusion, power=2)}
 FOR_FRAMES = FOR_CLEAN_TARGETS | {"autoencoder": Method(_autoencoder, is_raw=True), "esn": None}
 FOR_VOLUMES = FOR_CLEAN_TARGETS | {
-    "autoencoder": Method(
-        _volume_autoencoder, is_raw=True, settings={"optimiser": "lamb", "learning_rate": 2e-2}
-    ),
+    "autoencoder": Method(_volume_autoencoder, is_raw=True),
     "st-lstm": Method(_st_lstm, is_raw=True),
 }
 

@@ -32,6 +32,8 @@ class Plan:
     """The side of the pieces in a batch."""
     reuse: float = 1.5
     """How often each cell of a pool is drawn, on average, before the next pool."""
+    whitening_floor: float = 1e-3
+    """Changes between frames are amplified unless they have less of the variance than this."""
     half_depth: float = math.inf
     """A layer's weight in the loss halves over this depth, as deep errors are mostly chance."""
     sampling_steps: int = 20
@@ -41,34 +43,15 @@ class Plan:
     def with_settings(self, **changes: object) -> "Plan":
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
 
+    def tile_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return piece_of(shape, self.tile)
+
     def count(self, tile: tuple[int, ...]) -> int:
         """How many tiles of this shape make a pool."""
         return min(math.ceil(self.cells / math.prod(tile)), MOST_TILES)
 
 
 MOST_TILES = 4096
-
-PLANS: dict[Scale, Plan] = {
-    "smoke": Plan(
-        settings=Settings(steps=40, batch=4, learning_rate=1e-2, check_every=10),
-        widths=(8,), filters=4, units=16, tile=32, cells=16 * 32**2, crop=16,
-    ),
-    "cpu": Plan(
-        settings=Settings(steps=1500, batch=4, learning_rate=6e-3, check_every=150),
-        widths=(16, 24, 32, 32), filters=8, units=96, tile=256, cells=32 * 256**2, crop=64,
-    ),
-    "paper": Plan(
-        settings=Settings(steps=10_000, batch=8, learning_rate=2e-3, weight_decay=0.02),
-        widths=(48, 96, 160, 256, 256, 256), blocks=2, filters=32, units=500, tile=512,
-        cells=256 * 512**2, crop=512,
-    ),
-}  # fmt: skip
-
-
-def plan_for(scale: Scale) -> Plan:
-    if scale not in PLANS:
-        raise InputError(f"the scale must be one of {', '.join(PLANS)}, not {scale!r}")
-    return PLANS[scale]
 
 
 def piece_of(shape: tuple[int, ...], side: int, multiple: int = 1) -> tuple[int, ...]:

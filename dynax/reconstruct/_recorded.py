@@ -14,7 +14,7 @@ from dynax.reconstruct._blind import hidden_rows, hide
 from dynax.reconstruct._frames import Frames, levelled, read_frames, with_field_axis
 from dynax.reconstruct._plan import piece_of
 from dynax.reconstruct._random_runs import random_generator
-from dynax.reconstruct._task import Examples, Request, Split, Targets, Task, Windows, centred
+from dynax.reconstruct._task import Examples, Request, Split, Targets, Task, Windows, window_offsets
 from dynax.reconstruct._windows import cut_short, turned
 
 HELD_OUT, GAP = 0.1, 0.02
@@ -91,7 +91,7 @@ def pairs(
         name="pairs",
         inputs=_names("input", inputs),
         outputs=_names("target", targets),
-        offsets=centred(window),
+        offsets=window_offsets(window),
         dimensions=dimensions,
         interval=interval,
     )
@@ -107,7 +107,7 @@ def denoising(
 ) -> Examples:
     """Noisy movies as their own targets. The noise must be independent between rows and frames."""
     runs = _runs(movies, dimensions)
-    offsets, lengths = centred(window or DENOISING_WINDOW), [run.shape[0] for run in runs]
+    offsets, lengths = window_offsets(window or DENOISING_WINDOW), [run.shape[0] for run in runs]
     if min(lengths) < 2 * len(offsets) or min(run.shape[2] for run in runs) < 2:
         raise InputError(
             f"denoising needs {2 * len(offsets)} frames of two rows or more, not a movie of shape "

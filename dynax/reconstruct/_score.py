@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from dynax.core import keeps_precision
 from dynax.reconstruct._encoding import Encoding
-from dynax.reconstruct._learn import load_pool
 from dynax.reconstruct._model import Reconstructor
 from dynax.reconstruct._plan import Plan
 from dynax.reconstruct._task import Examples, Windows
@@ -33,11 +32,21 @@ class Tested(NamedTuple):
         ours, plain = (np.abs(x - self.truth) for x in (self.estimate, self.guess))
         return np.nanmean(ours, others), np.nanmean(plain, others)
 
+    def by_depth(self) -> Float[np.ndarray, " depth"]:
+        """The mean absolute error of a volume's first field in each layer."""
+        return np.abs(self.estimate - self.truth)[:, 0].mean((0, 2, 3))
+
+    def coverage(self) -> float:
+        """The share of the first field within its 90% interval, where it was not measured."""
+        spread, low, high = (x[:, 0] for x in self.uncertainty)
+        truth = self.truth[:, 0]
+        return float(np.mean((low <= truth) & (truth <= high), where=(spread > 0) & ~np.isnan(truth)))
+
 
 def evaluate(model: Reconstructor, examples: Examples, plan: Plan, *, key: PRNGKeyArray) -> Tested:
     """One pool of test examples. A denoiser's truth is noisy, and on its levelled scale."""
     task = model.task
-    windows, targets = load_pool(examples, task, plan, "test", 0, key)
+    windows, targets = Examples(task, examples.load).pool(plan, "test", 0, key)
     count, length = np.shape(windows)[:2]
     frames, rows = windows.reshape(-1, *windows.shape[2:]), np.arange(count * length)  # pyright: ignore
     estimate = np.asarray(model.at(frames, rows.reshape(count, length)))

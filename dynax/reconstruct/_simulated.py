@@ -12,7 +12,7 @@ from dynax.observe import Chain, Observer
 from dynax.reconstruct._plan import piece_of
 from dynax.reconstruct._random_runs import random_generator, symmetry_of
 from dynax.reconstruct._simulation import Simulation
-from dynax.reconstruct._task import Examples, Request, Targets, Task, Windows, centred
+from dynax.reconstruct._task import Examples, Request, Targets, Task, Windows, window_offsets
 from dynax.reconstruct._windows import clean_windows, cut_short, joined
 
 
@@ -31,7 +31,7 @@ def restoration(
     """
     first = simulation.system.output_names()[:1]
     return from_simulation(
-        simulation, first, outputs or first, centred(window), observers, name="restore"
+        simulation, first, outputs or first, window_offsets(window), observers, name="restore"
     )
 
 
@@ -69,7 +69,7 @@ def from_simulation(
             simulation.movies(names, request.split, request.number),
             random_generator(request.key),
         )
-        tile = _observable(piece_of(runs.shape[3:], request.plan.tile), cameras)
+        tile = _observable(request.plan.tile_of(runs.shape[3:]), cameras)
         count, offsets = math.ceil(request.plan.count(tile) / len(cameras)), request.task.offsets
         pools = []
         for camera, key in zip(cameras, jax.random.split(request.key, len(cameras)), strict=True):

@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Literal
 
+import jax
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
+from dynax._errors import InputError
 from dynax.core import require_count
 from dynax.reconstruct._plan import Plan
 
@@ -59,8 +61,16 @@ class Examples:
     task: Task
     load: Callable[[Request], tuple[Windows, Targets]]
 
+    def pool(
+        self, plan: Plan, split: Split, number: int, key: PRNGKeyArray
+    ) -> tuple[Windows, Targets]:
+        own = jax.random.fold_in(key, number * len(SPLITS) + SPLITS.index(split))
+        return self.load(Request(self.task, plan, split, number, own))
 
-def centred(window: int) -> tuple[int, ...]:
-    """The offsets of this many frames around one."""
-    first = -(require_count("window", window) // 2)
-    return tuple(range(first, first + window))
+
+def window_offsets(window: int, before: int | None = None) -> tuple[int, ...]:
+    """Of consecutive frames, of which this many, or else half, come before the target."""
+    before = require_count("window", window) // 2 if before is None else before
+    if not 0 <= before < window:
+        raise InputError(f"0 to {window - 1} of {window} frames can precede the target, not {before}")
+    return tuple(range(-before, window - before))

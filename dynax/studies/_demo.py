@@ -1,73 +1,58 @@
-"""The main job on built-in data: from a poor view of a spiral wave to its model and its future."""
+"""The main job at a small size: simulate, train, see beneath a surface, and forecast."""
+
+import dataclasses
 
 import jax
-from jaxtyping import Array, Float
+import numpy as np
 
-from dynax.analysis import r_squared
-from dynax.assimilation import assimilate
-from dynax.core import get_parameters, simulate
-from dynax.observe import Coarsen, Field, GaussianNoise
-from dynax.plot import comparison_figure
+from dynax import reconstruct
+from dynax.core import simulate
+from dynax.plot import layers_figure
 from dynax.studies._report import Report, Row, Scale
 from dynax.systems import Barkley
 
-CELLS, DX = 60, 0.07
-FRAMES, EVERY = 64, 16
-FORECAST_STEPS = 1200
-NOISE = 0.1
-
-
-def spiral(system: Barkley, cells: int) -> Float[Array, "2 cells cells"]:
-    """A broken wave, after it has curled up."""
-    middle = cells // 2
-    state = system.rest_state((cells, cells))
-    state = state.at[0, :middle].set(1).at[1, :, :middle].set(0.6)
-    return simulate(system, state, 3000).final
+LAYERS, TRAINING_SIDE, TEST_SIDE = 20, 64, 80
+STEPS = 1400
+WINDOW, AHEAD = 32, 16
+"""The frames of the movie, and from its end to the forecast."""
 
 
 def run(scale: Scale = "cpu", seed: int = 0) -> Report:
-    truth = Barkley(eps=0.05, dx=DX)  # at the default eps, spirals break up
-    camera = Field(0) >> Coarsen(3) >> GaussianNoise(NOISE)
-    past = simulate(truth, spiral(truth, CELLS), FRAMES * EVERY, every=EVERY).ys
-    recording = jax.vmap(camera.sample)(past, jax.random.split(jax.random.key(seed), FRAMES))
+    system, plan = Barkley(), reconstruct.plan_for(scale, "depth")
+    training = test = reconstruct.medium_for(system, scale, seed)
+    if scale != "smoke":
+        slab = (LAYERS, TRAINING_SIDE, TRAINING_SIDE)
+        training = dataclasses.replace(training, shape=slab, layers=LAYERS, held=16, fresh=2)
+        test = dataclasses.replace(training, shape=(LAYERS, TEST_SIDE, TEST_SIDE))
+        plan = dataclasses.replace(plan, widths=(40, 56, 64), crop=32)
+        plan = plan.with_settings(steps=STEPS, batch=8, learning_rate=6e-3, check_every=STEPS // 4)
+    key, test_key = jax.random.split(jax.random.key(seed))
+    model = reconstruct.learn(reconstruct.depth(training, window=WINDOW), plan, key=key, progress=True).model
+    tested = reconstruct.evaluate(model, reconstruct.depth(test, window=WINDOW), plan, key=test_key)
 
-    guess = Barkley(a=0.95, b=0.035, eps=0.08, diffusion=0.035, dx=DX)
-    iterations = 8 if scale == "smoke" else 400
-    fit = assimilate(
-        guess, recording, every=EVERY, observe=camera, iterations=iterations, progress=True
-    )
-    future = simulate(truth, past[-1], FORECAST_STEPS).final
-    forecast = simulate(fit.system, fit.final, FORECAST_STEPS).final
+    # The slab is estimated whole, so the simulator can carry the estimate forward.
+    def u_after(frames: int, states: np.ndarray) -> np.ndarray:
+        ends = [simulate(system, state, frames * test.every).final[0] for state in states]
+        return np.stack(ends)
 
-    true, first = (get_parameters(system, fit.parameters) for system in (truth, guess))
-    rows = [
-        Row(
-            name,
-            f"{name} (first guess {first[name]:g})",
-            float(value),
-            f"{true[name]:g}",
-            float(fit.uncertainty[name]),
-        )
-        for name, value in fit.parameters.items()
-    ]
-    scores = {
-        ("r2_u", "R² of u, on the full grid"): r_squared(past[:, 0], fit.states[:, 0]),
-        ("r2_v", "R² of v, never measured"): r_squared(past[:, 1], fit.states[:, 1]),
-        ("r2_forecast", f"R² of u, {FORECAST_STEPS} steps ahead"): r_squared(
-            future[0], forecast[0]
-        ),
+    future, forecast = (u_after(WINDOW - 1 + AHEAD, x) for x in (tested.truth, tested.estimate))
+    truth, estimate = tested.truth[:, 0], tested.estimate[:, 0]
+    pairs = {
+        ("mae", "estimate"): (truth, estimate),
+        ("mae_forecast", "forecast"): (future, forecast),
+        ("mae_copied_surface", "copied surface"): (truth, truth[:, :1]),
+        ("mae_constant", "constant"): (truth, np.median(truth)),
     }
-    rows += [Row(*names, float(score)) for names, score in scores.items()]
-    figure = comparison_figure(
-        {
-            "camera": {"first frame": recording[0], "last frame": recording[-1]},
-            "u, last frame": {"truth": past[-1, 0], "estimate": fit.final[0]},
-            "hidden v": {"truth": past[-1, 1], "estimate": fit.final[1]},
-            f"u, {FORECAST_STEPS} steps on": {"truth": future[0], "forecast": forecast[0]},
-        }
+    errors = {names: np.abs(a - b).mean((0, 2, 3)) for names, (a, b) in pairs.items()}
+    rows = [Row(key, f"Mean absolute error of u: {name}", float(x.mean())) for (key, name), x in errors.items()]
+    volumes = {"true u": truth, "estimate": estimate, "true u, later": future, "forecast": forecast}
+    figure = layers_figure(
+        {name: volume[0] for name, volume in volumes.items()},
+        {name: error for (_, name), error in errors.items()},
     )
     method = (
-        f"A Barkley spiral on {CELLS}² cells was recorded for {FRAMES} frames: u alone, "
-        f"averaged over 3×3 cells, with noise of {NOISE:g} on a signal of 1."
+        f"A network learned from chaotic Barkley slabs, {test.layers} cells deep, to see beneath "
+        f"one face from {WINDOW} frames of it. It was tested on {len(truth)} faces of unseen slabs. "
+        f"The simulator then carried each estimate to {AHEAD} frames beyond the movie's end."
     )
-    return Report("A spiral wave from a noisy, coarse view", method, rows, figure, "Truth")
+    return Report("Beneath the surface", method, rows, figure)

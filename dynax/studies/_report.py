@@ -68,6 +68,8 @@ class Report:
         for row in self.rows:
             error = "" if row.error is None else f" ± {row.error:.2g}"
             lines.append([row.label, f"{row.ours:.5g}{error}", row.published])
+        has_reference = any(row.published for row in self.rows)
+        lines = lines if has_reference else [line[:2] for line in lines]
         rows = [_markdown(lines)] if self.rows else []
         return "\n\n".join([*(table.text() for table in self.tables), *rows])
 

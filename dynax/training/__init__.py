@@ -5,8 +5,9 @@ from dynax.training._folder import CHECKPOINTS, DESCRIPTION, load_model, save_mo
 from dynax.training._settings import Settings
 from dynax.training._stream import Stream, count_examples, draw_row
 from dynax.training._train import History, Trained, train
+from dynax.training._folder import WEIGHTS
 
-__all__ = [
+__all__ = ["WEIGHTS",
     "CHECKPOINTS",
     "DESCRIPTION",
     "Checkpoints",

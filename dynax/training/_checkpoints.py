@@ -31,6 +31,10 @@ class Checkpoints:
     replace: bool = False
     """Discard checkpoints of another job, or damaged ones, instead."""
 
+    def exist(self) -> bool:
+        """Whether training has begun, and has not been cleared away."""
+        return any(Path(self.folder).glob("step_[0-9]*"))
+
     def resume(self, start: Tree, settings: Settings) -> tuple[Tree, Curve]:
         """The last saved state and its loss curve; or else `start`, and an empty one."""
         try:
@@ -63,6 +67,8 @@ class Checkpoints:
             folder.rmdir()
 
     def _restore(self, start: Tree, settings: Settings) -> tuple[Tree, Curve]:
+        if not self.exist():
+            return start, []
         import orbax.checkpoint as ocp
 
         with self._manager() as manager:
