@@ -22,9 +22,19 @@ from dynax.assimilation._minimise import (
     levenberg_marquardt,
     quadratic,
 )
-from dynax.assimilation._problem import Frames, Model, Problem, Scalar, confine, instability
+from dynax.assimilation._problem import (
+    Frames,
+    Model,
+    Problem,
+    Scalar,
+    confine,
+    grid_fields,
+    instability,
+    with_grid_fields,
+)
 from dynax.core import Adjoint
 from dynax.observe import gaussian_blur
+from dynax.systems import AbstractSystem
 
 TUNING_STEPS = 15
 FIRST_FRAME_PUSHES = 6
@@ -38,8 +48,12 @@ def _push(
     frame: Array,
     known: Bool[Array, "..."],
     gain: Scalar | float,
+    interval: Scalar | None = None,
 ) -> tuple[PyTree, Float[Array, "*frame"]]:
-    """Move a state towards a frame along a smooth direction; also the error before the move."""
+    """Move a state towards a frame along a smooth direction; also the error before the move.
+
+    `interval` is the time since the state was last moved, if it was.
+    """
     seen, derivative = jax.linearize(model.observe, state)
     error = jnp.where(known, frame - seen, 0) / problem.spread
     (direction,) = jax.linear_transpose(derivative, state)(error)
@@ -47,6 +61,8 @@ def _push(
     effect = jnp.where(known, derivative(direction), 0)
     size = jnp.sum(effect**2)
     length = gain * problem.spread * jnp.sum(error * effect) / jnp.where(size > 0, size, 1)
+    if interval is not None and isinstance(model.system, AbstractSystem):
+        direction = model.system.complete_correction(direction, interval)
     moved = tree.add_scale(state, length, direction)
     return confine(model.system, moved), error
 
@@ -56,10 +72,11 @@ def nudged_run(
 ) -> tuple[PyTree, Frames]:
     """The state after its push at each frame, and the error of each frame's prediction."""
     gain = jax.nn.sigmoid(problem.nudging[0])
+    interval = model.system.dt * problem.every
 
     def next_frame(state: PyTree, now: tuple) -> tuple[PyTree, tuple[PyTree, Array]]:
         index, frame, known = now
-        state, error = _push(problem, model, state, frame, known, gain)
+        state, error = _push(problem, model, state, frame, known, gain, interval)
         return problem.advance(model, state, index, 1, adjoint).final, (state, error)
 
     indices = jnp.arange(len(problem.frames))
@@ -118,12 +135,12 @@ def analogue(problem: Problem, states: PyTree) -> PyTree:
     frames = len(problem.frames)
     length = max(1, min(ANALOGUE_FRAMES, frames // 4))
     moments = jnp.arange(frames // 4, frames - length + 1)
-    is_grid = problem.smoothing > 0
+    is_grid, first = problem.smoothing > 0, jax.tree.map(lambda values: values[0], states)
     if is_grid:
         # What the nudges act on is known from the start; the rest would mislead.
-        seen = jax.grad(lambda state: problem.model.observe(state).sum())(states[0]) != 0
+        seen = grid_fields(jax.grad(lambda state: problem.model.observe(state).sum())(first)) != 0
         seen = seen.any(axis=tuple(range(1, seen.ndim)), keepdims=True)
-        features = jnp.where(seen, states, 0)
+        features = jnp.where(seen, grid_fields(states), 0)
     else:
         features = problem.frames
 
@@ -141,7 +158,7 @@ def analogue(problem: Problem, states: PyTree) -> PyTree:
     weights = jax.nn.softmax(
         -distances / (0.2 * closest + jnp.finfo(closest.dtype).tiny ** 0.5), axis=0
     )
-    return jnp.sum(weights[:, None] * states[moments], axis=0)
+    return with_grid_fields(first, jnp.sum(weights[:, None] * grid_fields(states)[moments], axis=0))
 
 
 def improve_start(problem: Problem, scalars: Vector, start: PyTree) -> tuple[PyTree, PyTree, Array]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from dynax.core import Adjoint, Run, Stepper, get_parameters, replace_parameters, simulate
 from dynax.observe import gaussian_blur
-from dynax.systems import AbstractGridSystem
+from dynax.systems import AbstractGridSystem, ElectroMechanics
 
 Frames = Float[Array, "time *frame"]
 Scalar = Float[Array, ""]
@@ -95,20 +95,38 @@ class Problem(eqx.Module):
         return (1 - sharp) * (4 * math.pi * sigma**2) ** (axes / 4) * blurred + sharp * values
 
     def smooth_state(self, state: PyTree, sigma: float = 1.0) -> PyTree:
-        return self.smooth(state, state.ndim - 1, sigma) if self.smoothing else state
+        if not self.smoothing:
+            return state
+        fields = grid_fields(state)
+        return with_grid_fields(state, self.smooth(fields, fields.ndim - 1, sigma))
+
+
+def grid_system(system: Stepper) -> AbstractGridSystem | None:
+    """The part of a system that is fields on a grid: all of it, or a muscle's excitation."""
+    part = system.electrical if isinstance(system, ElectroMechanics) else system
+    return part if isinstance(part, AbstractGridSystem) else None
+
+
+def grid_fields(state: PyTree) -> Array:
+    """The state of `grid_system`, which comes first in the whole."""
+    return jax.tree.leaves(state)[0]
+
+
+def with_grid_fields(state: PyTree, fields: Array) -> PyTree:
+    return eqx.tree_at(grid_fields, state, fields)
 
 
 def confine(system: Stepper, state: PyTree) -> PyTree:
     """Bring a guessed state into the range where the model holds."""
-    if not isinstance(system, AbstractGridSystem):
+    if (part := grid_system(system)) is None:
         return state
-    bounds = jax.lax.stop_gradient(system.bounds())
+    bounds = jax.lax.stop_gradient(part.bounds())
     # Unlike `clip`, this passes the whole gradient to a value that lies on its bound.
     fields = [
         jnp.where(field < low, low, jnp.where(field > high, high, field))
-        for field, (low, high) in zip(state, bounds, strict=True)
+        for field, (low, high) in zip(grid_fields(state), bounds, strict=True)
     ]
-    return jnp.stack(fields).astype(state.dtype)
+    return with_grid_fields(state, jnp.stack(fields).astype(grid_fields(state).dtype))
 
 
 def instability(system: Stepper, state: PyTree) -> Scalar:

@@ -7,22 +7,25 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree, Shaped
 
 from dynax._errors import InputError
 from dynax.assimilation._assimilate import Fit, assimilate
 from dynax.assimilation._excitable import guess_medium
+from dynax.assimilation._problem import grid_system
 from dynax.assimilation._set_up import check_recording
-from dynax.core import get_parameters, precision_of, replace_parameters, require_positive
+from dynax.core import get_parameters, precision_of, replace_parameters, require_positive, simulate
 from dynax.observe import Affine, Field, Resample
-from dynax.systems import AbstractReactionDiffusion, AbstractSystem
+from dynax.systems import AbstractReactionDiffusion, AbstractSystem, Boids, ElectroMechanics, Muscle
 
 Movie = Float[np.ndarray, "time *space"]
 
 SHARE_OF_STABLE_STEP = 0.7
 MOST_STEPS_PER_FRAME = 5000
 REFINEMENTS = 2
+FLOCK_WINDOW = 3  # an agent that bounces off a wall at the wrong step spoils its whole window
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,41 +58,46 @@ def fit_recording(
     *,
     dt: float,
     dx: float | None = None,
-    output: str | None = None,
+    output: str | Sequence[str] | None = None,
     parameters: Sequence[str] | None = None,
     **options: Any,
 ) -> RecordingFit:
-    """Fit a movie of one of a system's outputs, in the model's own units.
+    """Fit a movie of a system's outputs, in the model's own units.
 
     Args:
         system: The model. Its time step is lowered as far as the recording needs.
         movie: The frames, with NaN for what is missing.
         dt: The time between frames.
         dx: The distance between cells, if it is not the system's.
-        output: Which of the system's outputs the movie shows. By default the first.
+        output: Which of the system's outputs the movie shows. With a list, the movie's second
+            axis runs over them. By default the first.
         parameters: The unknowns. By default the system's `free_parameters`.
         options: Passed on to `assimilate`.
     """
     require_positive(dt=dt)
     with precision_of(movie):
         frames = check_recording(movie)
-        system.check_shape(frames.shape[1:])
+        output = system.output_names()[0] if output is None else output
+        movies = _by_name(system, frames, output)
+        pixels = Resample(next(iter(movies.values())).shape[1:], spectral=True)
+        system.check_shape(pixels.shape)
         unknown = system.free_parameters if parameters is None else parameters
+        system.check_measured(list(movies), unknown)
         if dx is not None:
             system = _with_spacing(system, dx, "diffusion" in unknown)
-        guesses = eqx.filter_jit(system.guess_parameters)(frames, dt)
-        guesses = {name: float(guesses[name]) for name in unknown if name in guesses}
-        if all(math.isfinite(value) and value for value in guesses.values()):
-            system = replace_parameters(system, guesses)
-        shape = system.resolving_shape(frames.shape[1:])
-        if shape != frames.shape[1:]:
-            spacing = get_parameters(system)["dx"] * frames.shape[1] / shape[0]
+        system = _with_guesses(system, movies, dt, unknown)
+        shape = system.resolving_shape(pixels.shape)
+        if shape != pixels.shape:
+            spacing = get_parameters(system)["dx"] * pixels.shape[0] / shape[0]
             system = replace_parameters(system, {"dx": spacing})
-        outputs, pixels = system.outputs, Resample(frames.shape[1:], spectral=True)
-        name = output or next(iter(outputs(system.rest_state(shape))))
-        observe = (lambda state: outputs(state)[name]) >> pixels
-        longest = float(system.accurate_dt())
-        fit, every = _fit(system, frames, observe, shape, dt, longest, unknown, options)
+        observe = _observer(system, output, pixels)
+        if isinstance(system, Boids):
+            options = {"window": FLOCK_WINDOW} | options
+        if isinstance(system, ElectroMechanics):
+            fit, every = _fit_muscle(system, frames, movies, observe, dt, unknown, options)
+        else:
+            longest = float(system.accurate_dt())
+            fit, every = _fit(system, frames, observe, shape, dt, longest, unknown, options)
         return RecordingFit(fit, every, 1.0, _fields(fit, pixels))
 
 
@@ -127,13 +135,53 @@ def fit_optical(
     return RecordingFit(fit, every, float(fit.system.dt) * every / dt, _fields(fit, pixels))
 
 
+def _by_name(system: AbstractSystem, frames: Any, output: str | Sequence[str]) -> dict[str, Movie]:
+    names, known = [output] if isinstance(output, str) else output, system.output_names()
+    if not names or not set(names) <= set(known):
+        raise InputError(
+            f"{type(system).__name__} has the fields {', '.join(known)}; choose from them"
+        )
+    if isinstance(output, str):
+        return {output: frames}
+    if frames.ndim < 3 or frames.shape[1] != len(names):
+        raise InputError(
+            f"a movie of {' and '.join(names)} needs the shape (time, {len(names)}, *space), "
+            f"not {frames.shape}"
+        )
+    return dict(zip(names, frames.swapaxes(0, 1), strict=True))
+
+
+def _observer(
+    system: AbstractSystem, output: str | Sequence[str], pixels: Resample
+) -> Callable[[PyTree], Array]:
+    def observe(state: PyTree) -> Array:
+        outputs = system.outputs(state)
+        if isinstance(output, str):
+            return pixels(outputs[output])
+        return jnp.stack([pixels(outputs[name]) for name in output])
+
+    return observe
+
+
+def _with_guesses(
+    system: AbstractSystem, movies: dict[str, Movie], dt: float, unknown: Sequence[str]
+) -> AbstractSystem:
+    if (first := system.output_names()[0]) not in movies:
+        return system
+    guesses = eqx.filter_jit(system.guess_parameters)(movies[first], dt)
+    guesses = {name: float(guesses[name]) for name in unknown if name in guesses}
+    is_usable = all(math.isfinite(value) and value for value in guesses.values())
+    return replace_parameters(system, guesses) if is_usable else system
+
+
 def _with_spacing(system: AbstractSystem, dx: float, guess_diffusion: bool) -> AbstractSystem:
     require_positive(dx=dx)
     values: dict[str, Any] = {"dx": dx}
-    is_medium = isinstance(system, AbstractReactionDiffusion)
-    if guess_diffusion and is_medium and not isinstance(system.diffusion, tuple):
+    medium = grid_system(system)
+    is_medium = isinstance(medium, AbstractReactionDiffusion)
+    if guess_diffusion and is_medium and not isinstance(medium.diffusion, tuple):
         # Whatever the unit of length, a resolved front is a few cells wide.
-        values["diffusion"] = system.diffusion * (dx / system.dx) ** 2
+        values["diffusion"] = medium.diffusion * (dx / medium.dx) ** 2
     return replace_parameters(system, values)
 
 
@@ -172,6 +220,54 @@ def _fit(
         if every == most or system.dt < 0.93 * _limit(system, rest):
             return fit, every
         every *= 2
+
+
+def _fit_muscle(
+    system: ElectroMechanics,
+    frames: Any,
+    movies: dict[str, Movie],
+    observe: Callable[[PyTree], Array],
+    dt: float,
+    unknown: Sequence[str],
+    options: dict[str, Any],
+) -> tuple[Fit, int]:
+    """Nothing acts back on the excitation, so it is fitted first, without the costly lattice."""
+    medium, shape = system.electrical, movies["u"].shape[1:]
+    electrical = [name for name in unknown if name in get_parameters(medium)]
+    mechanical = [name for name in unknown if name not in electrical]
+    seen = tuple(index for index, name in enumerate(medium.fields) if name in movies)
+    voltage = np.stack([movies[medium.fields[index]] for index in seen], axis=1)
+    longest = min(float(medium.dt), float(_limit(system, system.rest_state(shape))))
+    fit, every = _fit(medium, voltage, Field(seen), shape, dt, longest, electrical, options)
+    system = eqx.tree_at(lambda system: system.electrical, system, fit.system)
+    states = _contract(system, fit.states, every, jnp.asarray(options.get("t0", 0.0)))
+    if len(seen) == len(movies):
+        order = [medium.fields.index(name) for name in movies]
+        fitted = fit.fitted[:, np.searchsorted(seen, order)].reshape(frames.shape)
+        parts = {"system": system, "observe": observe, "states": states, "fitted": fitted}
+        return dataclasses.replace(fit, **parts), every
+    start = jax.tree.map(lambda values: values[0], states)
+    whole = assimilate(
+        system, frames, every=every, observe=observe, parameters=mechanical, state=start, **options
+    )
+    return dataclasses.replace(
+        whole,
+        parameters=fit.parameters | whole.parameters,
+        uncertainty=fit.uncertainty | whole.uncertainty,
+    ), every
+
+
+@eqx.filter_jit
+def _contract(system: ElectroMechanics, excitation: Array, every: int, t0: Array) -> Muscle:
+    """The muscle at each frame of an excitation, if it is relaxed at the first."""
+
+    def next_frame(state: Muscle, now: tuple[Array, Array]) -> tuple[Muscle, Muscle]:
+        state = state._replace(electrical=now[0])
+        return simulate(system, state, every, t0=now[1], throw=False).final, state
+
+    times = t0 + system.dt * every * jnp.arange(len(excitation))
+    rest = system.rest_state(excitation.shape[2:], excitation.dtype)
+    return jax.lax.scan(next_frame, rest, (excitation, times))[1]
 
 
 @eqx.filter_jit

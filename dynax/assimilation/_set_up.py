@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from dynax._errors import InputError
-from dynax.assimilation._problem import Frames, Model, Problem
+from dynax.assimilation._problem import Frames, Model, Problem, grid_fields, grid_system
 from dynax.core import (
     Stepper,
     cast_floats,
@@ -20,7 +20,7 @@ from dynax.core import (
     require_stable,
 )
 from dynax.observe import Chain, Observer
-from dynax.systems import AbstractGridSystem, AbstractSystem
+from dynax.systems import AbstractSystem
 
 FEWEST_FRAMES = 3
 
@@ -59,8 +59,8 @@ def set_up(
     unknowns = get_parameters(model, [parameters] if isinstance(parameters, str) else parameters)
 
     smoothing = 0.0
-    if isinstance(system, AbstractGridSystem) and system.is_smooth:
-        grid = jnp.shape(jnp.asarray(state))[1:]
+    if (part := grid_system(system)) is not None and part.is_smooth:
+        grid = grid_fields(state).shape[1:]
         cells_per_value = math.prod(grid) / math.prod(frames.shape[1:])
         smoothing = max(1.0, 0.5 * cells_per_value ** (1 / len(grid)))
     filled, known, count, spread = _split_missing(frames)
@@ -117,7 +117,7 @@ def _blank_state(model: Model, frames: Frames, shape: Sequence[int] | None) -> P
 
     frame = frames.shape[1:]
     source = observe.source_shape(frame) if isinstance(observe, Observer) else frame
-    for grid in (source[1:], source):
+    for grid in (source[1:], source, source[:1]):
         if len(grid) not in system.dimensions or not math.prod(grid):
             continue
         state = system.rest_state(grid, frames.dtype)

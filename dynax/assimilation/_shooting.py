@@ -18,7 +18,15 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from dynax.assimilation._minimise import Tick, Vector, choose, lbfgs
 from dynax.assimilation._nudging import nudged_run
-from dynax.assimilation._problem import Frames, Model, Problem, Scalar, confine, instability
+from dynax.assimilation._problem import (
+    Frames,
+    Model,
+    Problem,
+    Scalar,
+    confine,
+    grid_fields,
+    instability,
+)
 from dynax.core import Adjoint, get_parameters, is_traced
 
 Residuals = Float[Array, " residuals"]
@@ -161,7 +169,7 @@ def stage_from(
     """A stage whose guess is a nudged run's states."""
 
     def spread(values: Array) -> Array:
-        axes = (0, *range(2, values.ndim)) if problem.smoothing else 0
+        axes = (0, *range(2 - grid_fields(states).ndim, 0)) if problem.smoothing else 0
         spreads = values.std(axes, keepdims=True)
         fallback = jnp.where(spreads.max() > 0, 1e-2 * spreads.max(), 1)
         return jnp.where(spreads > 1e-3 * fallback, spreads, fallback)

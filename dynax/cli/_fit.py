@@ -2,6 +2,7 @@
 
 import math
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 from dynax import io, plot
 from dynax._errors import InputError
 from dynax.assimilation import RecordingFit, fit_optical, fit_recording, is_in_model_units
+from dynax.cli._anatomy import describe_anatomy, medium_of, read_maps, with_anatomy
 from dynax.cli._inputs import about, as_voltage, read
 from dynax.cli._systems import build_system
 from dynax.core import get_parameters
-from dynax.systems import AbstractReactionDiffusion
+from dynax.systems import AbstractReactionDiffusion, AbstractSystem, Boids
 
 POOR_FIT = 0.5
 
@@ -24,19 +26,18 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     figure = out.with_suffix(".png")
     settings = dict(options.set)
     system = build_system(options.system, settings)
-    unknown = options.parameters
+    maps = read_maps(options, system)
+    given, unknown = settings.keys() | maps.keys(), options.parameters
     if unknown is None:
-        unknown = [name for name in system.free_parameters if name not in settings]
-    get_parameters(system, unknown)
+        unknown = [name for name in system.free_parameters if name not in given]
     if "dx" in settings:
         raise InputError("give the size of a pixel with --dx, not with --set")
     fields = system.output_names()
-    recording = read(options, fields, options.frames)
+    recordings = _read_fields(options, system)
+    output, recording = next(iter(recordings.items()))
+    grid = recording.values.shape[1:]
     with about(options.recording):
-        system.check_shape(recording.values.shape[1:])
-    output = next(
-        (name for name in (options.variable, recording.name) if name in fields), fields[0]
-    )
+        system.check_shape(grid)
 
     has_spacing = "dx" in get_parameters(system)
     dt, dx = options.dt or recording.dt, (options.dx or recording.dx) if has_spacing else None
@@ -47,11 +48,19 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     is_camera = options.units == "camera" or (
         options.units == "auto"
         and is_medium
-        and output == fields[0]
+        and list(recordings) == fields[:1]
         and (options.invert or not is_in_model_units(system, recording.values, dt))
     )
-    if dx and "diffusion" in settings:  # then it is meant in the recording's unit of length
+    if dx and "diffusion" in given:  # then it is meant in the recording's unit of length
         system = build_system(options.system, settings | {"dx": dx})
+    if is_camera and (maps or describe_anatomy(options) or len(recordings) > 1):
+        raise InputError(
+            "a camera's fit chooses its own grid and time scale, so it takes one field and no "
+            "maps, fibres or stimuli; leave them out, or give --units model"
+        )
+    times = recording.times(dt)
+    system = with_anatomy(system, options, maps, grid, times[-1])
+    get_parameters(system, unknown)
 
     with io.new_files(out, figure, force=options.force) as drafts:
         common = {
@@ -65,16 +74,21 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
                 result = fit_optical(system, measured, dt=dt, dx=dx or 1.0, **common)
         else:
             # Coefficients of any scale, and chaos, need double precision; media need speed.
-            least = np.float32 if is_medium else np.float64
-            measured = recording.values.astype(np.result_type(recording.values, least))
-            measured = -measured if options.invert else measured
+            least = np.float32 if medium_of(system) else np.float64
+            movie = np.stack([each.values for each in recordings.values()], axis=1)
+            movie = movie.astype(np.result_type(movie, least)) * (-1 if options.invert else 1)
+            measured, names = movie[:, 0], list(recordings)
+            movie, shown = (movie, names) if len(names) > 1 else (measured, output)
             with about(options.recording):
-                result = fit_recording(system, measured, dt=dt, dx=dx, output=output, **common)
+                result = fit_recording(
+                    system, movie, dt=dt, dx=dx, output=shown, t0=times[0], **common
+                )
 
         results = _results(result, is_camera)
-        times = recording.times(dt)
-        fitted = np.asarray(result.fit.fitted)
+        fitted = np.asarray(result.fit.fitted).reshape(len(times), -1, *grid)[:, 0]
+        fitted_maps = {name: value for name, value in result.fit.parameters.items() if value.ndim}
         attributes = io.describe(result.fit.system) | {
+            **describe_anatomy(options),
             **results["parameters"],
             **{f"{name}_uncertainty": error for name, error in results["uncertainty"].items()},
             **{key: value for key, value in results.items() if not isinstance(value, dict)},
@@ -82,7 +96,13 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         }
         movies = {"measured": measured, "fitted": fitted, **result.fields}
         io.write_fields(
-            drafts[0], movies, times=times, dx=dx or 1.0, attributes=attributes, force=True
+            drafts[0],
+            movies,
+            times=times,
+            dx=dx or 1.0,
+            maps=fitted_maps,
+            attributes=attributes,
+            force=True,
         )
         hidden = {name: movie for name, movie in result.fields.items() if name != output}
         plot.fit_figure(measured, fitted, hidden, times).savefig(drafts[1])
@@ -90,10 +110,43 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     return results | {"output": str(out), "figure": str(figure)}, text
 
 
+def _read_fields(options: Namespace, system: AbstractSystem) -> dict[str, io.Recording]:
+    """The movies to fit, each by the name of the output that it shows."""
+    fields = system.output_names()
+    if options.fields and options.variable:
+        raise InputError("--fields and --variable both choose the movie; give one of them")
+    if options.fields:
+        return _read_named(options, options.fields, fields)
+    if options.variable or not isinstance(system, Boids):
+        recording = read(options, fields, options.frames)
+        named = (name for name in (options.variable, recording.name) if name in fields)
+        return {next(named, fields[0]): recording}
+    try:
+        return _read_named(options, fields, fields)
+    except InputError:  # tracks often come without velocities
+        return _read_named(options, ("x", "y"), fields)
+
+
+def _read_named(
+    options: Namespace, names: Sequence[str], fields: Sequence[str]
+) -> dict[str, io.Recording]:
+    if not set(names) <= set(fields):
+        raise InputError(f"{options.system} has the fields {', '.join(fields)}; choose from them")
+    found = {
+        name: read(Namespace(**vars(options) | {"variable": name}), fields, options.frames)
+        for name in names
+    }
+    if len({recording.values.shape for recording in found.values()}) > 1:
+        raise InputError(
+            f"{options.recording} has {', '.join(names)} in different shapes; resample"
+        )
+    return found
+
+
 def _results(result: RecordingFit, is_camera: bool) -> dict[str, Any]:
     fit = result.fit
     values, errors = (
-        {k: float(v) for k, v in d.items()} for d in (fit.parameters, fit.uncertainty)
+        {k: float(v) for k, v in d.items() if not v.ndim} for d in (fit.parameters, fit.uncertainty)
     )
     if is_camera:  # the fitted step is the time scale in another form
         errors["time_scale"] = result.time_scale * errors.pop("dt") / values.pop("dt")

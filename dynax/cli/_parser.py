@@ -64,6 +64,13 @@ def _setting(text: str) -> tuple[str, bool | float]:
     raise argparse.ArgumentTypeError(f"{text!r} is not like eps=0.08 or periodic=true")
 
 
+def _map(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not (name and path):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like mask=heart.png")
+    return name.replace("-", "_"), Path(path)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="dynax", description="Simulate physical systems, and fit them to recordings."
@@ -88,6 +95,17 @@ def _system(add: Add) -> None:
         "--set", type=_setting, nargs="+", action="extend", default=[], metavar="NAME=VALUE",
         help="parameters and settings, such as eps=0.07 periodic=true",
     )  # fmt: skip
+    add(
+        "--map", type=_map, nargs="+", action="extend", default=[], metavar="NAME=FILE",
+        help="one value per cell, for mask, obstacle, fibre_angle, s1, s2 or a parameter",
+    )  # fmt: skip
+    add("--pace", type=_positive, metavar="PERIOD", help="stimulate the region s1 from time 0 on")
+    add("--beats", type=_count, metavar="N", help="the pulses of --pace (default: to the end)")
+    add("--s1-s2", type=_positive, metavar="DELAY", help="stimulate s2 this long after the last s1")
+    add(
+        "--pulse", type=_positive, nargs=2, metavar=("DURATION", "AMPLITUDE"),
+        help="of each stimulus (default: 1 1)",
+    )  # fmt: skip
 
 
 def _recording(add: Add) -> None:
@@ -104,7 +122,13 @@ def _demo(add: Add) -> None:
 
 def _simulate(add: Add) -> None:
     _system(add)
-    add("--shape", type=_count, nargs="+", metavar="N", help="the grid (default: the paper's)")
+    add(
+        "--shape",
+        type=_count,
+        nargs="+",
+        metavar="N",
+        help="the grid (default: a map's, or the paper's)",
+    )
     add("--steps", type=_count, default=1000, help="time steps to take (default: 1000)")
     add("--every", type=_count, help="steps between records (default: for about 100 records)")
     add("--transient", type=_whole, default=0, metavar="STEPS", help="steps to discard first")
@@ -122,6 +146,7 @@ def _fit(add: Add) -> None:
     _recording(add)
     add("--dx", type=_positive, help="the distance between pixels (default: from the file)")
     add("--dt", type=_positive, help="the time between frames (default: from the file)")
+    add("--fields", nargs="+", metavar="NAME", help="fit several of the file's fields together")
     add("--parameters", nargs="*", metavar="NAME", help="the unknowns (default: the main ones)")
     add(
         "--units", choices=("auto", "model", "camera"), default="auto",
@@ -151,7 +176,11 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[Add], None]]] = {
         "the report's folder (default: dynax-demo)",
         _demo,
     ),
-    "simulate": ("run a system from a random start", ".nc or .npy (default: SYSTEM.nc)", _simulate),
+    "simulate": (
+        "run a system from a random start, or pace it from rest",
+        ".nc or .npy (default: SYSTEM.nc)",
+        _simulate,
+    ),
     "fit": (
         "estimate parameters and hidden fields from a recording",
         ".nc or .npy (default: RECORDING-SYSTEM-fit.nc, in the current folder)",

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from dynax import io, plot
 from dynax._errors import InputError
+from dynax.cli._anatomy import describe_anatomy, grid_of, read_maps, starting_state, with_anatomy
 from dynax.cli._systems import build_system
 from dynax.core import simulate, stream, which_path
 
@@ -29,7 +30,10 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     steps = options.steps
     most = max(1, steps // 100)
     every = options.every or next((n for n in range(most, most // 2, -1) if steps % n == 0), most)
-    shape = tuple(options.shape or system.default_shape)
+    maps = read_maps(options, system)
+    shape = tuple(options.shape or grid_of(maps) or system.default_shape)
+    end = float(system.dt) * (options.transient + steps)
+    system = with_anatomy(system, options, maps, shape, end)
     if options.movie and (options.movie.suffix.lower() != ".gif" or len(shape) < 2):
         raise InputError(f"--movie {options.movie} needs the suffix .gif, and a 2D or 3D grid")
     if options.vtk and options.vtk.suffix != ".vti":
@@ -47,7 +51,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         io.new_files(*targets.values(), force=options.force) as drafts,
     ):
         dtype = np.float64 if options.float64 else np.float32
-        state = system.initial_state(jax.random.key(options.seed), shape, dtype)
+        state = starting_state(system, jax.random.key(options.seed), shape, dtype)
         available = list(system.outputs(state))
         names = list(dict.fromkeys(options.fields or available))
         if not set(names) <= set(available):
@@ -89,7 +93,16 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
             "transient": options.transient,
         }
         dx, attributes = float(getattr(system, "dx", 1.0)), io.describe(system) | record
-        io.write_fields(drafts[0], pieces(), times=times, dx=dx, attributes=attributes, force=True)
+        attributes |= describe_anatomy(options)
+        io.write_fields(
+            drafts[0],
+            pieces(),
+            times=times,
+            dx=dx,
+            maps={name: values for name, values in maps.items() if values.shape == shape},
+            attributes=attributes,
+            force=True,
+        )
         movies = {name: np.concatenate(parts) for name, parts in previews.items()}
         plot.fields_figure(movies, times[shown]).savefig(drafts[1])
         if options.movie:

@@ -9,11 +9,13 @@ import jax
 
 from dynax import systems
 from dynax._errors import InputError
+from dynax.cli._anatomy import FIBRE_SETTINGS, medium_of
 from dynax.cli._parser import SYSTEMS
 from dynax.core import get_parameters, replace_parameters
 
 
 def build_system(name: str, settings: Mapping[str, bool | float]) -> systems.AbstractSystem:
+    """With its numbers and switches. Fibres depend on the grid, and are left to `with_anatomy`."""
     kind = getattr(systems, SYSTEMS[name])
     switches = {
         field.name: field.default
@@ -22,6 +24,7 @@ def build_system(name: str, settings: Mapping[str, bool | float]) -> systems.Abs
     }
     numbers = [key for key, value in get_parameters(kind()).items() if not value.ndim]
     chosen: dict[str, Any] = {}
+    numbers += FIBRE_SETTINGS if medium_of(kind()) else ()
     for key, value in settings.items():
         if key not in switches and key not in numbers:
             raise InputError(f"{name} has no {key!r}; it has {', '.join([*numbers, *switches])}")
@@ -31,7 +34,7 @@ def build_system(name: str, settings: Mapping[str, bool | float]) -> systems.Abs
             raise InputError(f"{key} must be {wanted}, not {value}")
         if key in switches:
             chosen[key] = value if is_flag else int(value)
-    values = {key: value for key, value in settings.items() if key not in chosen}
+    values = {k: v for k, v in settings.items() if k not in chosen and k not in FIBRE_SETTINGS}
     return _checked(replace_parameters(kind(**chosen), values))
 
 

@@ -1,7 +1,8 @@
 """Join a rule to the path that runs it, and give both paths their adjoint."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +10,16 @@ from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core import Adjoint, Loop
+from dynax.stencil._device import on_cpu
+from dynax.stencil._flat import FlatEngine
 from dynax.stencil._fused import FusedEngine
+from dynax.stencil._laplacian import Offset
 from dynax.stencil._path import Backend, choose_path
 from dynax.stencil._rule import Inputs, Rule, Values
 from dynax.stencil._slabs import Slabs
 from dynax.stencil._xla import XlaEngine
+
+CELLS_WORTH_FLATTENING = 2**14
 
 
 def stencil_loop(
@@ -26,21 +32,25 @@ def stencil_loop(
     adjoint: Adjoint,
     backend: Backend,
     devices: int | None = None,
-    sealed: bool = False,
+    conductances: Sequence[Mapping[Offset, int]] = (),
 ) -> Loop:
     """The loop that advances states like this one by a rule, on one device or on several.
 
-    `sealed` says that the maps hold conductances, which stop all flux at a no-flux edge themselves.
+    `conductances` says which of the maps are those, by field and neighbour. They stop all flux at a
+    no-flux edge themselves.
     """
     # Mirrored conductances would point the wrong way, and spoil the adjoint's symmetry.
-    wraps = rule.periodic or sealed
+    wraps = rule.periodic or bool(conductances)
     slabs = Slabs(state.shape[1:], devices, wraps) if devices and devices > 1 else None
     grid = slabs.padded_grid if slabs else state.shape[1:]
     signals = jax.eval_shape(signals_at, jax.ShapeDtypeStruct((1,), state.dtype))
     inputs = Inputs(constants, list(maps), list(signals))
     path = choose_path(rule, grid, state.dtype, inputs, adjoint, backend)
+    is_large = len(grid) > 1 and math.prod(grid) >= CELLS_WORTH_FLATTENING
     if path.name == "fused":
         engine = FusedEngine(rule, grid, interpret=backend == "interpret")
+    elif conductances and is_large and on_cpu() and not (rule.periodic or slabs):
+        engine = FlatEngine(rule, grid, conductances)
     else:
         engine = XlaEngine(rule, grid)
 

@@ -110,6 +110,19 @@ class Boids(AbstractSystem):
         (x, y), (vx, vy) = state.position.T, state.velocity.T
         return {"x": x, "y": y, "vx": vx, "vy": vy}
 
+    def check_measured(self, outputs: Sequence[str], unknowns: Sequence[str]) -> None:
+        if not {"x", "y"} <= set(outputs):
+            raise InputError(
+                "who is whose neighbour depends on both coordinates; fit the fields x and y"
+            )
+
+    def complete_correction(self, change: Flock, interval: Parameter) -> Flock:
+        """An agent that ended up elsewhere had another velocity, unless that is measured too."""
+        is_measured = (change.velocity != 0).any()
+        return change._replace(
+            velocity=jnp.where(is_measured, change.velocity, change.position / interval)
+        )
+
     def rest_state(self, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> Flock:
         """Agents that stand still on a square lattice."""
         self.check_shape(shape)

@@ -135,6 +135,12 @@ class CylinderFlow(AbstractGridSystem):
         """The inflow everywhere."""
         return self._inflow_everywhere(tuple(shape), jnp.zeros((), dtype))
 
+    def guess_parameters(
+        self, frames: Float[Array, "time y x"], interval: Parameter
+    ) -> dict[str, Float[Array, ""]]:
+        """The flow is incompressible, so all that enters crosses the first column."""
+        return {"speed": jnp.nanmean(frames[..., 0])}
+
     def largest_stable_dt(self, state: State) -> Float[Array, ""]:
         peak = self.speed * (1.5 if self.channel else 1.0)
         return jnp.asarray(FASTEST_INFLOW * self.dx / peak)

@@ -163,6 +163,24 @@ class ElectroMechanics(AbstractSystem):
         mechanical = {"active_stress": state.stress, "area_change": self.area_change(state)}
         return self.electrical.outputs(state.electrical) | mechanical
 
+    def check_measured(self, outputs: Sequence[str], unknowns: Sequence[str]) -> None:
+        mechanical = [name for name in unknowns if name in self._arrays()]
+        if "u" not in outputs:
+            raise InputError(
+                f"{outputs[0]} alone gives no first guess of the excitation; fit the field u too"
+            )
+        if "active_stress" not in outputs and {"stress_gain", "contractility"} <= set(unknowns):
+            raise InputError(
+                "only the product of stress_gain and contractility moves the tissue; "
+                "set one of them, or fit the field active_stress too"
+            )
+        for name in mechanical:
+            is_seen = name.endswith("_rate") or name.startswith("stress_")
+            if "area_change" not in outputs and not (is_seen and "active_stress" in outputs):
+                raise InputError(
+                    f"{name} has no effect on {' or '.join(outputs)}; fit the field area_change too"
+                )
+
     def rest_state(self, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> Muscle:
         return Muscle(*(jnp.zeros(part, dtype) for part in self._shapes(tuple(shape))))
 

@@ -67,6 +67,7 @@ class AbstractReactionDiffusion(AbstractGridSystem):
         stencil: The Laplacian's points: 3 in 1D, 5 or 9 in 2D, 7 in 3D. By default the paper's.
         mask: 1 in tissue. Cells where it is 0 keep their values, and no flux reaches them.
         fibres: The fibre direction, (axes,) or (axes, *grid), in the order of the grid's axes.
+            In 3D, two components lay the fibres in the planes of y and x, which is faster.
         anisotropy: Diffusion across the fibres, as a fraction of `diffusion` along them.
         stimuli: Timed currents into the first field.
         backend: "auto" uses the fused kernel where it applies; "xla" and "fused" insist;
@@ -163,7 +164,7 @@ class AbstractReactionDiffusion(AbstractGridSystem):
             adjoint=adjoint,
             backend=self.backend,
             devices=self.devices,
-            sealed=weights is not None,
+            conductances=jax.tree.unflatten(layout, range(len(maps)))[1] or (),
         )
 
     def split_cells(self, grid: tuple[int, ...]) -> tuple[Self, Callable[[Self], Self]]:
@@ -205,11 +206,12 @@ class AbstractReactionDiffusion(AbstractGridSystem):
         across = along if self.anisotropy is None else along * self.anisotropy
 
         def tensor(i: int, j: int) -> Float[Array, "*grid"] | None:
-            if self.fibres is None:
-                return along if i == j else None
+            if self.fibres is None or i < len(grid) - len(self.fibres):
+                return across if i == j else None
             # Where there is no direction, tissue conducts as it does across fibres.
             length = jnp.maximum(jnp.sum(self.fibres**2, axis=0), 1e-12)
-            return across * (i == j) + (along - across) * self.fibres[i] * self.fibres[j] / length
+            share = self.fibres[i - len(grid)] * self.fibres[j - len(grid)] / length
+            return across * (i == j) + (along - across) * share
 
         mask = jnp.ones(grid, dtype) if self.mask is None else jnp.asarray(self.mask, dtype)
         corners = across if len(stencil.offsets) == 9 else None
@@ -247,11 +249,12 @@ class AbstractReactionDiffusion(AbstractGridSystem):
             for name, value in vars(self).items()
             if name not in _NOT_KINETIC and eqx.is_array(value)
         }
+        components = sorted({len(grid), min(2, len(grid))})
         return [
             ("dt", self.dt, [()]),
             ("dx", self.dx, [()]),
             ("mask", self.mask, [grid]),
-            ("fibres", self.fibres, [(len(grid),), (len(grid), *grid)]),
+            ("fibres", self.fibres, [(n, *cells) for n in components for cells in ((), grid)]),
             ("anisotropy", self.anisotropy, [(), grid]),
             *(("diffusion", diffusion, [(), grid]) for diffusion in self.diffusions),
             *(("a stimulus's region", stimulus.region, [grid]) for stimulus in self.stimuli),

@@ -51,6 +51,14 @@ class AbstractSystem(Stepper):
         """Rough values read straight off a movie of the first output, which may hold NaN."""
         return {}
 
+    def check_measured(self, outputs: Sequence[str], unknowns: Sequence[str]) -> None:
+        """Raise `InputError` if a movie of these outputs cannot determine the unknowns."""
+
+    def complete_correction(self, change: PyTree[Array], interval: Parameter) -> PyTree[Array]:
+        """Add what a correction of the measured part implies for the rest of the state, given
+        that the error built up over `interval`."""
+        return change
+
     def accurate_dt(self) -> Parameter:
         """A time step whose error does not disturb a fit of these parameters."""
         return self.dt
