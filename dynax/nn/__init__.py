@@ -1,0 +1,49 @@
+"""Layers and networks. They take one sample, with its channels last."""
+
+from dynax.nn._autoencoder import Autoencoder
+from dynax.nn._esn_fit import ESNSearch, fit_esn, search_esn
+from dynax.nn._layers import (
+    BATCH_AXIS,
+    Activation,
+    BatchNorm,
+    Conv,
+    Dense,
+    Dropout,
+    Flatten,
+    Layer,
+    MaxPool,
+    Sequential,
+    Upsample,
+    from_patches,
+    on_multiple,
+    smelu,
+    to_patches,
+)
+from dynax.nn._local_esn import LocalESN
+from dynax.nn._reservoir import Reservoir
+from dynax.nn._unet import UNet
+
+__all__ = [
+    "BATCH_AXIS",
+    "Activation",
+    "Autoencoder",
+    "BatchNorm",
+    "Conv",
+    "Dense",
+    "Dropout",
+    "ESNSearch",
+    "Flatten",
+    "Layer",
+    "LocalESN",
+    "MaxPool",
+    "Reservoir",
+    "Sequential",
+    "UNet",
+    "Upsample",
+    "fit_esn",
+    "from_patches",
+    "on_multiple",
+    "search_esn",
+    "smelu",
+    "to_patches",
+]
