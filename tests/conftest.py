@@ -1,9 +1,12 @@
+import json
 import os
 from pathlib import Path
 
 import hypothesis
 import jax
 import pytest
+
+from dynax.cli import main
 
 hypothesis.settings.register_profile("dynax", derandomize=True, deadline=None, max_examples=10)
 hypothesis.settings.load_profile("dynax")
@@ -20,3 +23,31 @@ def real_data():
     if "DYNAX_DATA" not in os.environ:
         pytest.skip("DYNAX_DATA does not name the folder of real recordings")
     return Path(os.environ["DYNAX_DATA"])
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *paths):
+        code = main([*command.split(), *map(str, paths), "--json"])
+        out, err = capsys.readouterr()
+        assert code == 0, err
+        return json.loads(out)
+
+    return run
+
+
+@pytest.fixture
+def refuse(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def refuse(command, message):
+        before = sorted(tmp_path.rglob("*"))
+        assert main(command.split()) == 2
+        out, err = capsys.readouterr()
+        # A progress bar erases itself with a carriage return.
+        assert out == "" and err.count("\n") == 1 and message in err.rpartition("\r")[2]
+        assert sorted(tmp_path.rglob("*")) == before
+
+    return refuse

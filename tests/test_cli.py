@@ -7,36 +7,7 @@ import pytest
 import xarray
 
 import dynax
-from dynax.cli import main
 from dynax.cli._parser import STUDIES, SYSTEMS
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, *paths):
-        code = main([*command.split(), *map(str, paths), "--json"])
-        out, err = capsys.readouterr()
-        assert code == 0, err
-        return json.loads(out)
-
-    return run
-
-
-@pytest.fixture
-def refuse(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def refuse(command, message):
-        before = sorted(tmp_path.rglob("*"))
-        assert main(command.split()) == 2
-        out, err = capsys.readouterr()
-        # A progress bar erases itself with a carriage return.
-        assert out == "" and err.count("\n") == 1 and message in err.rpartition("\r")[2]
-        assert sorted(tmp_path.rglob("*")) == before
-
-    return refuse
 
 
 def test_simulate_writes_the_librarys_run_with_its_provenance(run):

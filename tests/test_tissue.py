@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +8,8 @@ from hypothesis import strategies as st
 
 import dynax
 from dynax.analysis import activation_time
+from dynax.stencil import on_cpu
+from dynax.stencil._flat import FlatEngine
 from dynax.systems import AlievPanfilov, ReactionDiffusion, Stimulus, pacing, s1_s2
 from tests.helpers import assert_gradient_matches_differences, assert_trees_close
 
@@ -105,6 +108,48 @@ def test_gradients_of_all_of_a_tissue_match_finite_differences(float64):
     )
     point = system, rng.random((2, *shape))
     assert_gradient_matches_differences(lambda p: dynax.simulate(*p, 45, every=5).ys.std(), point)
+
+
+@pytest.mark.parametrize("shape", [(7, 6), (3, 4, 5)])
+def test_a_flattened_grid_gives_the_same_values_and_gradients(shape, float64, monkeypatch):
+    rng = np.random.default_rng(0)
+    system = AlievPanfilov(
+        a=0.1 * rng.random(shape),
+        diffusion=rng.random(shape),
+        mask=rng.random(shape) > 0.2,
+        fibres=rng.normal(size=(len(shape), *shape)),
+        anisotropy=0.2,
+        stimuli=pacing(rng.random(shape), 0.3, 2, duration=0.1),
+    )
+    state, rule_steps = rng.random((2, *shape)), []
+    step = FlatEngine._step
+    monkeypatch.setattr(FlatEngine, "_step", lambda *all: rule_steps.append(1) or step(*all))
+    monkeypatch.setattr("dynax.stencil._flat.LONGEST_PIECE", 12)
+
+    def solve(cells):
+        monkeypatch.setattr("dynax.stencil._loop.CELLS_WORTH_FLATTENING", cells)
+        eqx.clear_caches()
+        jax.clear_caches()
+
+        def loss(point):
+            final = dynax.simulate(*point, 4).final
+            return jnp.sin(final).sum(), final
+
+        return jax.jit(jax.grad(loss, has_aux=True))((system, state))
+
+    expected = solve(np.inf)
+    assert_trees_close(solve(0), expected, 1e-12)
+    assert rule_steps or not on_cpu()
+
+
+def test_fibres_with_two_components_lie_in_the_planes_of_a_volume(float64):
+    rng, shape = np.random.default_rng(0), (3, 4, 5)
+    fibres, state = rng.normal(size=(3, *shape)), rng.random((1, *shape))
+    fibres[0] = 0
+    runs = [
+        dynax.simulate(passive(fibres=f, anisotropy=0.2), state, 3) for f in (fibres[1:], fibres)
+    ]
+    assert_trees_close(runs[0].final, runs[1].final, 1e-12)
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,9 @@ def _push(
     """
     seen, derivative = jax.linearize(model.observe, state)
     error = jnp.where(known, frame - seen, 0) / problem.spread
-    (direction,) = jax.linear_transpose(derivative, state)(error)
+    # The direction's scale cancels, but a tiny one would underflow in the gradient.
+    largest = jax.lax.stop_gradient(jnp.abs(error).max())
+    (direction,) = jax.linear_transpose(derivative, state)(error / (largest + (largest == 0)))
     direction = problem.smooth_state(direction, problem.smoothing)
     effect = jnp.where(known, derivative(direction), 0)
     size = jnp.sum(effect**2)

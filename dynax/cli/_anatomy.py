@@ -30,6 +30,8 @@ Maps = Mapping[str, np.ndarray]
 
 FIBRE_SETTINGS = ("fibre_angle", "anisotropy")
 REGIONS = ("mask", "obstacle", "s1", "s2")
+PULSE_STEPS = 10
+PULSE_CHARGE = 0.8  # above every model's threshold; Barkley's diverges if u is driven past 1
 
 
 def read_maps(options: Namespace, system: AbstractSystem) -> dict[str, np.ndarray]:
@@ -58,12 +60,12 @@ def with_anatomy(
                 "a map needs one value per cell"
             )
     given = _fibre_settings(options) | dict(maps)
-    stimuli = _stimuli(options, given.pop("s1", None), given.pop("s2", None), grid, end)
     medium = medium_of(system)
     if medium is None:
-        if stimuli:
+        if describe_anatomy(options):
             raise InputError(f"{options.system} is no excitable tissue; leave out the stimuli")
         return dataclasses.replace(system, **given)
+    stimuli = _stimuli(options, medium, given.pop("s1", None), given.pop("s2", None), grid, end)
     if "fibre_angle" in given:
         if "fibres" in given or len(grid) < 2:
             raise InputError("fibre_angle needs a 2D or 3D grid, and no map of fibres beside it")
@@ -135,7 +137,12 @@ def _read_map(name: str, path: Path) -> np.ndarray:
 
 
 def _stimuli(
-    options: Namespace, s1: np.ndarray | None, s2: np.ndarray | None, grid: Grid, end: float
+    options: Namespace,
+    medium: AbstractReactionDiffusion,
+    s1: np.ndarray | None,
+    s2: np.ndarray | None,
+    grid: Grid,
+    end: float,
 ) -> tuple[Stimulus, ...]:
     period, beats, delay = options.pace, options.beats, options.s1_s2
     if beats and not period:
@@ -146,14 +153,15 @@ def _stimuli(
         raise InputError("the map s2 needs a time; give --s1-s2 DELAY")
     if not (period or delay or options.pulse or s1 is not None):
         return ()
-    duration, amplitude = options.pulse or (1.0, 1.0)
+    # The model's default step, so that the pulse does not change with --dt.
+    brief = PULSE_STEPS * float(get_parameters(type(medium)())["dt"])
+    duration, amplitude = options.pulse or (brief, PULSE_CHARGE / brief)
     if period and period <= duration:
         raise InputError(f"pulses of {duration:g} overlap at --pace {period:g}; shorten --pulse")
-    index = np.indices(grid)
-    if s1 is None:
-        s1 = index[-1] < max(3, grid[-1] // 20)
-    if s2 is None:
-        s2 = np.all([index[axis] < grid[axis] / 2 for axis in range(len(grid))[-2:]], axis=0)
+    strip, corner = np.zeros((2, *grid))
+    strip[..., : max(3, grid[-1] // 20)] = 1
+    corner[(..., *(slice(size // 2) for size in grid[-2:]))] = 1
+    s1, s2 = strip if s1 is None else s1, corner if s2 is None else s2
     count = max(1, math.ceil(end / period)) if period else 1
-    first = pacing(s1, period or 1, beats or count, duration=duration, amplitude=amplitude)  # pyright: ignore
-    return s1_s2(first, s2, delay) if delay else (first,)  # pyright: ignore
+    first = pacing(s1, period or 1, beats or count, duration=duration, amplitude=amplitude)
+    return s1_s2(first, s2, delay) if delay else (first,)

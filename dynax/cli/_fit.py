@@ -1,8 +1,9 @@
 """`dynax fit`."""
 
+import contextlib
 import math
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 
 from dynax import io, plot
 from dynax._errors import InputError
+from dynax.analysis import r_squared
 from dynax.assimilation import RecordingFit, fit_optical, fit_recording, is_in_model_units
 from dynax.cli._anatomy import describe_anatomy, medium_of, read_maps, with_anatomy
 from dynax.cli._inputs import about, as_voltage, read
 from dynax.cli._systems import build_system
 from dynax.core import get_parameters
-from dynax.systems import AbstractReactionDiffusion, AbstractSystem, Boids
+from dynax.systems import AbstractReactionDiffusion, AbstractSystem, CylinderFlow
 
 POOR_FIT = 0.5
 
@@ -33,7 +35,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     if "dx" in settings:
         raise InputError("give the size of a pixel with --dx, not with --set")
     fields = system.output_names()
-    recordings = _read_fields(options, system)
+    recordings = _read_fields(options, system, unknown)
     output, recording = next(iter(recordings.items()))
     grid = recording.values.shape[1:]
     with about(options.recording):
@@ -53,14 +55,16 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     )
     if dx and "diffusion" in given:  # then it is meant in the recording's unit of length
         system = build_system(options.system, settings | {"dx": dx})
-    if is_camera and (maps or describe_anatomy(options) or len(recordings) > 1):
+    if is_camera and is_medium and (maps or describe_anatomy(options) or len(recordings) > 1):
         raise InputError(
             "a camera's fit chooses its own grid and time scale, so it takes one field and no "
             "maps, fibres or stimuli; leave them out, or give --units model"
         )
     times = recording.times(dt)
     system = with_anatomy(system, options, maps, grid, times[-1])
-    get_parameters(system, unknown)
+    for name, value in get_parameters(system, unknown).items():
+        if value.shape not in ((), grid):
+            raise InputError(f"{name} is neither a number nor a map; fit it with dynax.assimilate")
 
     with io.new_files(out, figure, force=options.force) as drafts:
         common = {
@@ -68,13 +72,15 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
             "iterations": options.iterations,
             "progress": True,
         }
+        scores = {}
         if is_camera:
             measured = as_voltage(options, fields, recording)
             with about(options.recording):
                 result = fit_optical(system, measured, dt=dt, dx=dx or 1.0, **common)
         else:
-            # Coefficients of any scale, and chaos, need double precision; media need speed.
-            least = np.float32 if medium_of(system) else np.float64
+            # Coefficients of any scale, and chaos, need double precision; large grids need speed.
+            is_large = medium_of(system) or isinstance(system, CylinderFlow)
+            least = np.float32 if is_large else np.float64
             movie = np.stack([each.values for each in recordings.values()], axis=1)
             movie = movie.astype(np.result_type(movie, least)) * (-1 if options.invert else 1)
             measured, names = movie[:, 0], list(recordings)
@@ -83,8 +89,10 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
                 result = fit_recording(
                     system, movie, dt=dt, dx=dx, output=shown, t0=times[0], **common
                 )
+            if len(names) > 1:
+                scores = _score_fields(result, dict(zip(names, movie.swapaxes(0, 1), strict=True)))
 
-        results = _results(result, is_camera)
+        results = _results(result, is_camera) | scores
         fitted = np.asarray(result.fit.fitted).reshape(len(times), -1, *grid)[:, 0]
         fitted_maps = {name: value for name, value in result.fit.parameters.items() if value.ndim}
         attributes = io.describe(result.fit.system) | {
@@ -107,40 +115,50 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         hidden = {name: movie for name, movie in result.fields.items() if name != output}
         plot.fit_figure(measured, fitted, hidden, times).savefig(drafts[1])
     text = f"{_summary(results, measured.shape)}\nwrote {out}, {figure}"
+    text += "".join(f"\n{out} has the fitted map of {name}" for name in fitted_maps)
     return results | {"output": str(out), "figure": str(figure)}, text
 
 
-def _read_fields(options: Namespace, system: AbstractSystem) -> dict[str, io.Recording]:
+def _read_fields(
+    options: Namespace, system: AbstractSystem, unknown: Sequence[str]
+) -> dict[str, io.Recording]:
     """The movies to fit, each by the name of the output that it shows."""
     fields = system.output_names()
-    if options.fields and options.variable:
-        raise InputError("--fields and --variable both choose the movie; give one of them")
+
+    def read_field(name: str) -> io.Recording:
+        return read(Namespace(**vars(options) | {"variable": name}), fields, options.frames)
+
     if options.fields:
-        return _read_named(options, options.fields, fields)
-    if options.variable or not isinstance(system, Boids):
+        if options.variable:
+            raise InputError("--fields and --variable both choose the movie; give one of them")
+        if not set(options.fields) <= set(fields):
+            raise InputError(
+                f"{options.system} has the fields {', '.join(fields)}; choose from them"
+            )
+        found = {name: read_field(name) for name in options.fields}
+    else:
         recording = read(options, fields, options.frames)
         named = (name for name in (options.variable, recording.name) if name in fields)
-        return {next(named, fields[0]): recording}
-    try:
-        return _read_named(options, fields, fields)
-    except InputError:  # tracks often come without velocities
-        return _read_named(options, ("x", "y"), fields)
-
-
-def _read_named(
-    options: Namespace, names: Sequence[str], fields: Sequence[str]
-) -> dict[str, io.Recording]:
-    if not set(names) <= set(fields):
-        raise InputError(f"{options.system} has the fields {', '.join(fields)}; choose from them")
-    found = {
-        name: read(Namespace(**vars(options) | {"variable": name}), fields, options.frames)
-        for name in names
-    }
+        found = {next(named, fields[0]): recording}
+        for name in () if options.variable else system.useful_outputs(unknown):
+            if name not in found:
+                with contextlib.suppress(InputError):  # the file need not have it
+                    found[name] = read_field(name)
     if len({recording.values.shape for recording in found.values()}) > 1:
         raise InputError(
-            f"{options.recording} has {', '.join(names)} in different shapes; resample"
+            f"{options.recording} has {', '.join(found)} in different shapes; "
+            "resample them, or choose with --fields"
         )
     return found
+
+
+def _score_fields(result: RecordingFit, movies: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Pooled, fields with different means would flatter the fit, so the first stands for it."""
+    fitted = np.asarray(result.fit.fitted).swapaxes(0, 1)
+    first = next(iter(movies))
+    each = {name: float(r_squared(movies[name], fitted[k])) for k, name in enumerate(movies)}
+    windows = float(r_squared(movies[first], result.fields[first]))
+    return {"r2": each[first], "r2_windows": windows, "r2_fields": each}
 
 
 def _results(result: RecordingFit, is_camera: bool) -> dict[str, Any]:
@@ -169,6 +187,7 @@ def _summary(results: dict[str, Any], shape: tuple[int, ...]) -> str:
         remark = "" if error < abs(value) or name == "offset" else "  (not determined by this data)"
         lines.append(f"  {name:16}{value:12.6g} ± {error:.2g}{remark}")
     lines.append(f"R² of one free run: {results['r2']:.4f}")
+    lines += [f"  {name:16}{r2:12.4f}" for name, r2 in results.get("r2_fields", {}).items()]
     if results["windows"] > 1:
         lines.append(
             f"R² of {results['windows']} shorter runs: {results['r2_windows']:.4f}. One run cannot "

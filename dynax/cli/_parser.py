@@ -104,7 +104,7 @@ def _system(add: Add) -> None:
     add("--s1-s2", type=_positive, metavar="DELAY", help="stimulate s2 this long after the last s1")
     add(
         "--pulse", type=_positive, nargs=2, metavar=("DURATION", "AMPLITUDE"),
-        help="of each stimulus (default: 1 1)",
+        help="of each stimulus (default: it adds 0.8 to u, in 10 of the model's default steps)",
     )  # fmt: skip
 
 
@@ -123,12 +123,9 @@ def _demo(add: Add) -> None:
 def _simulate(add: Add) -> None:
     _system(add)
     add(
-        "--shape",
-        type=_count,
-        nargs="+",
-        metavar="N",
+        "--shape", type=_count, nargs="+", metavar="N",
         help="the grid (default: a map's, or the paper's)",
-    )
+    )  # fmt: skip
     add("--steps", type=_count, default=1000, help="time steps to take (default: 1000)")
     add("--every", type=_count, help="steps between records (default: for about 100 records)")
     add("--transient", type=_whole, default=0, metavar="STEPS", help="steps to discard first")

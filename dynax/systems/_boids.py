@@ -110,6 +110,9 @@ class Boids(AbstractSystem):
         (x, y), (vx, vy) = state.position.T, state.velocity.T
         return {"x": x, "y": y, "vx": vx, "vy": vy}
 
+    def useful_outputs(self, unknowns: Sequence[str]) -> Sequence[str]:
+        return self.output_names()
+
     def check_measured(self, outputs: Sequence[str], unknowns: Sequence[str]) -> None:
         if not {"x", "y"} <= set(outputs):
             raise InputError(

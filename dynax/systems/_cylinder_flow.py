@@ -135,6 +135,9 @@ class CylinderFlow(AbstractGridSystem):
         """The inflow everywhere."""
         return self._inflow_everywhere(tuple(shape), jnp.zeros((), dtype))
 
+    def useful_outputs(self, unknowns: Sequence[str]) -> Sequence[str]:
+        return "ux", "uy"
+
     def guess_parameters(
         self, frames: Float[Array, "time y x"], interval: Parameter
     ) -> dict[str, Float[Array, ""]]:

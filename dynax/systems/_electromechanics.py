@@ -44,6 +44,13 @@ _PER_CELL = (
     "active_stiffness",
     "passive_stiffness",
 )
+_SHAPE_THE_STRESS = (
+    "stress_gain",
+    "resting_rate",
+    "excited_rate",
+    "stress_threshold",
+    "stress_steepness",
+)
 
 
 class Muscle(NamedTuple):
@@ -163,8 +170,11 @@ class ElectroMechanics(AbstractSystem):
         mechanical = {"active_stress": state.stress, "area_change": self.area_change(state)}
         return self.electrical.outputs(state.electrical) | mechanical
 
+    def useful_outputs(self, unknowns: Sequence[str]) -> Sequence[str]:
+        is_mechanical = any(name in self._arrays() for name in unknowns)
+        return self.output_names() if is_mechanical else self.electrical.fields
+
     def check_measured(self, outputs: Sequence[str], unknowns: Sequence[str]) -> None:
-        mechanical = [name for name in unknowns if name in self._arrays()]
         if "u" not in outputs:
             raise InputError(
                 f"{outputs[0]} alone gives no first guess of the excitation; fit the field u too"
@@ -174,9 +184,9 @@ class ElectroMechanics(AbstractSystem):
                 "only the product of stress_gain and contractility moves the tissue; "
                 "set one of them, or fit the field active_stress too"
             )
-        for name in mechanical:
-            is_seen = name.endswith("_rate") or name.startswith("stress_")
-            if "area_change" not in outputs and not (is_seen and "active_stress" in outputs):
+        for name in (name for name in unknowns if name in self._arrays()):
+            is_seen = name in _SHAPE_THE_STRESS and "active_stress" in outputs
+            if not is_seen and "area_change" not in outputs:
                 raise InputError(
                     f"{name} has no effect on {' or '.join(outputs)}; fit the field area_change too"
                 )

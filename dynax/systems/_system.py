@@ -51,6 +51,10 @@ class AbstractSystem(Stepper):
         """Rough values read straight off a movie of the first output, which may hold NaN."""
         return {}
 
+    def useful_outputs(self, unknowns: Sequence[str]) -> Sequence[str]:
+        """The outputs that a fit of these unknowns reads together, where a file has them."""
+        return self.output_names()[:1]
+
     def check_measured(self, outputs: Sequence[str], unknowns: Sequence[str]) -> None:
         """Raise `InputError` if a movie of these outputs cannot determine the unknowns."""
 
