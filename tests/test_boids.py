@@ -54,7 +54,7 @@ def test_cell_lists_agree_with_all_pairs(float64, radius):
 
 @pytest.mark.parametrize(("count", "on_cpu"), [(1, True), (20_000, True), (5_000, False)])
 def test_every_neighbour_is_counted_once(monkeypatch, count, on_cpu):
-    """20,000 points take two passes of the sort; a GPU's schedule is run here too."""
+    """A GPU's schedule is run here too."""
     monkeypatch.setattr(_neighbours, "on_cpu", lambda: on_cpu)
     random = np.random.default_rng(2)
     # Whole numbers make the distances exact.

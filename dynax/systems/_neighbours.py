@@ -22,6 +22,7 @@ Columns = Sequence[Float[Array, "..."]]
 Pair = Callable[[PyTree, Columns, Columns], PyTree]
 
 TILE = 8
+MOST_CELLS = 2**30
 COLUMNS_PER_ROW_HEIGHT = 8
 """Narrow cells end each run close to the last point that is within reach."""
 
@@ -53,10 +54,7 @@ def sum_over_neighbours(
 
 def _find_tiles(x: Array, y: Array, radius: Parameter) -> _Tiles:
     count, reach = len(x), COLUMNS_PER_ROW_HEIGHT
-    # As many cells as the sort has room for, once it makes the passes that an even spread needs.
-    digit = _spare_bits(count)
-    key_bits = min(30, digit * math.ceil((32 - digit + 6) / digit))
-    rows = math.isqrt(2**key_bits // reach)
+    rows = math.isqrt(MOST_CELLS // reach)
     columns = rows * reach
 
     extent = jnp.maximum(jnp.ptp(x), jnp.ptp(y))
@@ -64,7 +62,7 @@ def _find_tiles(x: Array, y: Array, radius: Parameter) -> _Tiles:
     height = 1.01 * jnp.maximum(radius, extent / rows)
     row, column = (y - y.min()) / height, (x - x.min()) / height * reach
     keys = row.astype(jnp.int32) * columns + column.astype(jnp.int32)
-    order = _sorting_order(keys, key_bits)
+    order = _sorting_order(keys)
     keys = jnp.pad(_take(keys, order), (0, -count % TILE), mode="edge").reshape(-1, TILE)
 
     first, last = keys[:, 0], keys[:, -1]
@@ -107,8 +105,7 @@ def _walk(pair: Pair, parameters: PyTree, points: Columns, tiles: _Tiles) -> PyT
         return jax.lax.fori_loop(0, turns, lambda turn, sums: _add(sums, sum_turn(turn)), zeros)
 
     # Tiles with like amounts of work go together, so that one dense flock slows only itself.
-    bits = min(30, _spare_bits(empty))
-    queue = _sorting_order(jnp.minimum(tiles.ends[2], 2**bits - 1), bits)
+    queue = _sorting_order(tiles.ends[2])
     groups = math.ceil(empty / largest_group)
     repeats = -empty % groups
     sums = jax.lax.map(sum_group, jnp.pad(queue, (repeats, 0), mode="edge").reshape(groups, -1))
@@ -150,20 +147,14 @@ def _pull_back(pair: Pair, inputs: PyTree, cotangent: PyTree) -> tuple[PyTree, C
 _walk_with_adjoint.defvjp(_walk_and_keep_inputs, _pull_back)
 
 
-def _spare_bits(count: int) -> int:
-    """What an index leaves free of 32 bits."""
-    return 32 - count.bit_length()
-
-
-def _sorting_order(keys: Int[Array, " count"], bits: int) -> Int[Array, " count"]:
-    """A stable `argsort`. XLA sorts one array several times faster than two, so digits of the
-    keys share a word with their indices."""
-    index, digit = jnp.arange(len(keys), dtype=jnp.uint32), _spare_bits(len(keys))
-    order = index
-    for low in range(0, bits, digit):
-        words = (_take(keys, order).astype(jnp.uint32) >> low) << (32 - digit) | index
-        order = _take(order, jax.lax.sort(words, is_stable=False) << digit >> digit)
-    return order.astype(jnp.int32)
+def _sorting_order(keys: Int[Array, " count"]) -> Int[Array, " count"]:
+    """A stable `argsort` of keys from zero on. XLA sorts one array several times faster than two,
+    so each key shares a word with its index."""
+    halves = jnp.stack([jnp.arange(len(keys), dtype=jnp.int32), keys], axis=-1)
+    with jax.enable_x64(True):
+        words = jax.lax.sort(jax.lax.bitcast_convert_type(halves, jnp.int64), is_stable=False)
+        halves = jax.lax.bitcast_convert_type(words, jnp.int32)
+    return halves[:, 0]
 
 
 def _inverse(order: Int[Array, " count"]) -> Int[Array, " count"]:
