@@ -91,7 +91,8 @@ def test_fit_recovers_a_flock_from_its_positions(run):
     tracks[["x", "y"]].to_netcdf("tracks.nc")
     results = run("fit boids tracks.nc --set box=200")
     assert results["parameters"] == pytest.approx(truth, rel=0.02)
-    assert r_squared(tracks.vx.values, xarray.load_dataset(results["output"]).vx.values) > 0.99
+    fitted = xarray.load_dataset(results["output"])
+    assert float(r_squared(tracks.vx.values, fitted.vx.values)) > 0.99
 
 
 def test_fit_recovers_a_muscles_excitation_and_infers_its_motion(run):
@@ -103,7 +104,8 @@ def test_fit_recovers_a_muscles_excitation_and_infers_its_motion(run):
     expected = {"k": 7, "a": 0.08, "eps0": 0.002, "mu1": 0.2, "mu2": 0.3, "diffusion": 0.22}
     assert results["parameters"] == pytest.approx(expected, rel=0.02)
     truth, fitted = map(xarray.load_dataset, ("electro-mechanics.nc", results["output"]))
-    assert r_squared(truth.area_change.values, fitted.area_change.values) > 0.99
+    # The lattice is taken to start relaxed, and needs some frames to catch up.
+    assert r_squared(truth.area_change.values[10:], fitted.area_change.values[10:]) > 0.999
 
 
 def test_a_muscles_motion_gives_its_contractility():
@@ -147,6 +149,7 @@ def test_a_muscles_motion_gives_its_contractility():
         ("simulate barkley --pace 5 --s1-s2 3", "--beats N"),
         ("simulate barkley --pace 0.05", "overlap"),
         ("simulate barkley --map s2=ones.npy", "give --s1-s2"),
+        ("simulate barkley --map mask=right.npy --s1-s2 3", "s2 lies outside the mask"),
         ("simulate boids --pace 5", "no excitable tissue"),
         ("fit barkley movie.npy --dx 1 --dt 1 --invert --pace 5", "--units model"),
         ("fit boids tracks.npz --dt 1", "fit the fields x and y"),
@@ -158,6 +161,7 @@ def test_bad_anatomy_and_missing_fields_are_refused(command, message, refuse):
     random = np.random.default_rng(0).random
     for name, value in {"ones": 1.0, "zeros": 0.0, "gaps": np.nan}.items():
         np.save(name, np.full((8, 8), value))
+    np.save("right.npy", np.indices((8, 8))[1] > 4)
     np.save("movie.npy", random((9, 8, 8)))
     np.savez("tracks.npz", x=random((9, 5)), vx=random((9, 5)))
     refuse(command, message)

@@ -1,4 +1,3 @@
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +7,6 @@ from hypothesis import strategies as st
 
 import dynax
 from dynax.analysis import activation_time
-from dynax.stencil import on_cpu
-from dynax.stencil._flat import FlatEngine
 from dynax.systems import AlievPanfilov, ReactionDiffusion, Stimulus, pacing, s1_s2
 from tests.helpers import assert_gradient_matches_differences, assert_trees_close
 
@@ -121,25 +118,22 @@ def test_a_flattened_grid_gives_the_same_values_and_gradients(shape, float64, mo
         anisotropy=0.2,
         stimuli=pacing(rng.random(shape), 0.3, 2, duration=0.1),
     )
-    state, rule_steps = rng.random((2, *shape)), []
-    step = FlatEngine._step
-    monkeypatch.setattr(FlatEngine, "_step", lambda *all: rule_steps.append(1) or step(*all))
+    state = jnp.asarray(rng.random((2, *shape)))
     monkeypatch.setattr("dynax.stencil._flat.LONGEST_PIECE", 12)
+    monkeypatch.setattr("dynax.stencil._loop.on_cpu", lambda: True)
 
-    def solve(cells):
-        monkeypatch.setattr("dynax.stencil._loop.CELLS_WORTH_FLATTENING", cells)
-        eqx.clear_caches()
-        jax.clear_caches()
+    def solve(flat):
+        monkeypatch.setattr("dynax.stencil._loop.CELLS_WORTH_FLATTENING", 0 if flat else np.inf)
 
-        def loss(point):
-            final = dynax.simulate(*point, 4).final
-            return jnp.sin(final).sum(), final
+        def loss(system, state):
+            loop = system.loop(state, "checkpointed")
+            carry = loop.advance(loop.enter(state), system.dt * jnp.arange(4))
+            assert (carry[0].shape != shape) == flat
+            return jnp.sin(loop.leave(carry)).sum(), loop.leave(carry)
 
-        return jax.jit(jax.grad(loss, has_aux=True))((system, state))
+        return jax.jit(jax.grad(loss, (0, 1), has_aux=True))(system, state)
 
-    expected = solve(np.inf)
-    assert_trees_close(solve(0), expected, 1e-12)
-    assert rule_steps or not on_cpu()
+    assert_trees_close(solve(True), solve(False), 1e-12)
 
 
 def test_fibres_with_two_components_lie_in_the_planes_of_a_volume(float64):

@@ -48,7 +48,7 @@ def _push(
     frame: Array,
     known: Bool[Array, "..."],
     gain: Scalar | float,
-    interval: Scalar | None = None,
+    interval: Scalar | float | None = None,
 ) -> tuple[PyTree, Float[Array, "*frame"]]:
     """Move a state towards a frame along a smooth direction; also the error before the move.
 

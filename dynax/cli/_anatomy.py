@@ -65,7 +65,8 @@ def with_anatomy(
         if describe_anatomy(options):
             raise InputError(f"{options.system} is no excitable tissue; leave out the stimuli")
         return dataclasses.replace(system, **given)
-    stimuli = _stimuli(options, medium, given.pop("s1", None), given.pop("s2", None), grid, end)
+    stimuli = _stimuli(options, medium, maps, grid, end)
+    given = {name: value for name, value in given.items() if name not in ("s1", "s2")}
     if "fibre_angle" in given:
         if "fibres" in given or len(grid) < 2:
             raise InputError("fibre_angle needs a 2D or 3D grid, and no map of fibres beside it")
@@ -137,31 +138,32 @@ def _read_map(name: str, path: Path) -> np.ndarray:
 
 
 def _stimuli(
-    options: Namespace,
-    medium: AbstractReactionDiffusion,
-    s1: np.ndarray | None,
-    s2: np.ndarray | None,
-    grid: Grid,
-    end: float,
+    options: Namespace, medium: AbstractReactionDiffusion, maps: Maps, grid: Grid, end: float
 ) -> tuple[Stimulus, ...]:
     period, beats, delay = options.pace, options.beats, options.s1_s2
     if beats and not period:
         raise InputError("--beats counts the pulses of --pace; give --pace PERIOD too")
     if period and delay and not beats:
         raise InputError("--s1-s2 follows the last pulse of --pace; say which with --beats N")
-    if s2 is not None and not delay:
+    if "s2" in maps and not delay:
         raise InputError("the map s2 needs a time; give --s1-s2 DELAY")
-    if not (period or delay or options.pulse or s1 is not None):
+    if not (period or delay or options.pulse or "s1" in maps):
         return ()
     # The model's default step, so that the pulse does not change with --dt.
-    brief = PULSE_STEPS * float(get_parameters(type(medium)())["dt"])
+    defaults: dict[str, Any] = {field.name: field.default for field in dataclasses.fields(medium)}
+    brief = PULSE_STEPS * defaults["dt"]
     duration, amplitude = options.pulse or (brief, PULSE_CHARGE / brief)
     if period and period <= duration:
         raise InputError(f"pulses of {duration:g} overlap at --pace {period:g}; shorten --pulse")
     strip, corner = np.zeros((2, *grid))
-    strip[..., : max(3, grid[-1] // 20)] = 1
+    tissue = maps.get("mask", np.ones(grid))
+    edge = np.nonzero(tissue)[-1].min()
+    strip[..., edge : edge + max(3, grid[-1] // 20)] = 1
     corner[(..., *(slice(size // 2) for size in grid[-2:]))] = 1
-    s1, s2 = strip if s1 is None else s1, corner if s2 is None else s2
+    paced, premature = maps.get("s1", strip), maps.get("s2", corner)
+    for name, region in {"s1": paced, "s2": premature if delay else paced}.items():
+        if not (region * tissue).any():
+            raise InputError(f"{name} lies outside the mask; place it with --map {name}=FILE")
     count = max(1, math.ceil(end / period)) if period else 1
-    first = pacing(s1, period or 1, beats or count, duration=duration, amplitude=amplitude)
-    return s1_s2(first, s2, delay) if delay else (first,)
+    first = pacing(paced, period or 1, beats or count, duration=duration, amplitude=amplitude)
+    return s1_s2(first, premature, delay) if delay else (first,)
