@@ -107,6 +107,45 @@ def test_gradients_of_all_of_a_tissue_match_finite_differences(float64):
     assert_gradient_matches_differences(lambda p: dynax.simulate(*p, 45, every=5).ys.std(), point)
 
 
+@pytest.mark.parametrize("shape", [(7, 6), (3, 4, 5)])
+def test_a_flattened_grid_gives_the_same_values_and_gradients(shape, float64, monkeypatch):
+    rng = np.random.default_rng(0)
+    system = AlievPanfilov(
+        a=0.1 * rng.random(shape),
+        diffusion=rng.random(shape),
+        mask=rng.random(shape) > 0.2,
+        fibres=rng.normal(size=(len(shape), *shape)),
+        anisotropy=0.2,
+        stimuli=pacing(rng.random(shape), 0.3, 2, duration=0.1),
+    )
+    state = jnp.asarray(rng.random((2, *shape)))
+    monkeypatch.setattr("dynax.stencil._flat.LONGEST_PIECE", 12)
+    monkeypatch.setattr("dynax.stencil._loop.on_cpu", lambda: True)
+
+    def solve(flat):
+        monkeypatch.setattr("dynax.stencil._loop.CELLS_WORTH_FLATTENING", 0 if flat else np.inf)
+
+        def loss(system, state):
+            loop = system.loop(state, "checkpointed")
+            carry = loop.advance(loop.enter(state), system.dt * jnp.arange(4))
+            assert (carry[0].shape != shape) == flat
+            return jnp.sin(loop.leave(carry)).sum(), loop.leave(carry)
+
+        return jax.jit(jax.grad(loss, (0, 1), has_aux=True))(system, state)
+
+    assert_trees_close(solve(True), solve(False), 1e-12)
+
+
+def test_fibres_with_two_components_lie_in_the_planes_of_a_volume(float64):
+    rng, shape = np.random.default_rng(0), (3, 4, 5)
+    fibres, state = rng.normal(size=(3, *shape)), rng.random((1, *shape))
+    fibres[0] = 0
+    runs = [
+        dynax.simulate(passive(fibres=f, anisotropy=0.2), state, 3) for f in (fibres[1:], fibres)
+    ]
+    assert_trees_close(runs[0].final, runs[1].final, 1e-12)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
