@@ -7,7 +7,8 @@ import pytest
 import xarray
 
 import dynax
-from dynax.cli._parser import STUDIES, SYSTEMS
+from dynax.cli._options import SYSTEMS
+from dynax.cli._parser import STUDIES
 
 
 def test_simulate_writes_the_librarys_run_with_its_provenance(run):
@@ -127,7 +128,7 @@ def test_maps_of_a_paced_heart(run, real_data):
 def test_every_study_runs(name, run, tmp_path):
     results = run(f"study {name} --scale smoke")
     assert results["metrics"] and np.isfinite(list(results["metrics"].values())).all()
-    assert "| dynax" in (tmp_path / results["report"]).read_text("utf-8")
+    assert "| ---" in (tmp_path / results["report"]).read_text("utf-8")
 
 
 def test_fit_holds_fixed_what_is_set_or_not_named(run):

@@ -13,7 +13,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from dynax._errors import InputError
 from dynax.core import get_parameters
-from dynax.io._formats import open_arrays
+from dynax.io import open_arrays
 from dynax.systems import (
     AbstractReactionDiffusion,
     AbstractSystem,

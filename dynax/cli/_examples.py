@@ -10,6 +10,7 @@ from typing import Any
 
 from dynax import io, observe, reconstruct
 from dynax._errors import InputError
+from dynax.cli._anatomy import FIBRE_SETTINGS
 from dynax.cli._inputs import about
 from dynax.cli._systems import build_system
 from dynax.reconstruct import Examples, Plan, Simulation
@@ -27,12 +28,16 @@ def examples_for(options: Namespace, plan: Plan, files: contextlib.ExitStack) ->
     """The recordings stay open until `files` closes."""
     if options.task in ("pairs", "denoise"):
         return _recorded(options, files)
+    if dict(options.set).keys() & set(FIBRE_SETTINGS):
+        raise InputError("training with fibres needs Python; see dynax.reconstruct.Simulation")
     system = build_system(options.system, dict(options.set))
     changes: dict[str, Any] = {"vary": dict(options.vary)}
     changes |= {"every": options.every} if options.every else {}
     changes |= {"shape": tuple(options.shape)} if options.shape else {}
     for end in zip(*changes["vary"].values(), strict=True):
-        build_system(options.system, dict(options.set) | dict(zip(changes["vary"], end, strict=True)))
+        build_system(
+            options.system, dict(options.set) | dict(zip(changes["vary"], end, strict=True))
+        )
     if options.task == "depth":
         assert isinstance(system, AbstractReactionDiffusion)
         return _depth(options, system, changes)
@@ -64,11 +69,15 @@ def _observers(options: Namespace, simulation: Simulation, plan: Plan) -> list[o
         "dead_pixels": observe.DeadPixels,
         "electrodes": lambda count: observe.Electrodes(math.ceil(count * tile)),
     }
-    stages = [list(map(kinds[name], given)) for name in IMPAIRMENTS if (given := getattr(options, name))]
+    stages = [
+        list(map(kinds[name], given)) for name in IMPAIRMENTS if (given := getattr(options, name))
+    ]
     return [observe.Chain(chain) for chain in itertools.product(*stages) if chain]
 
 
-def _depth(options: Namespace, system: AbstractReactionDiffusion, changes: dict[str, Any]) -> Examples:
+def _depth(
+    options: Namespace, system: AbstractReactionDiffusion, changes: dict[str, Any]
+) -> Examples:
     medium = reconstruct.medium_for(system, options.scale, options.seed)
     if options.transient is not None:
         changes["transient"] = (options.transient, options.transient * 7 // 6)
@@ -80,7 +89,9 @@ def _depth(options: Namespace, system: AbstractReactionDiffusion, changes: dict[
         raise InputError("--sides 2 needs a slab; give its --thickness")
     else:
         deepest = changes.get("shape", medium.shape)[0]
-        changes["layers"] = options.layers or (deepest if options.sides == 2 else min(deepest, medium.layers))
+        changes["layers"] = options.layers or (
+            deepest if options.sides == 2 else min(deepest, medium.layers)
+        )
     window = options.window or 32
     return reconstruct.depth(
         dataclasses.replace(medium, **changes),
@@ -102,11 +113,18 @@ def _recorded(options: Namespace, files: contextlib.ExitStack) -> Examples:
 
     paths = options.inputs if options.task == "pairs" else options.recordings
     inputs = opened(paths, options.variable, options.axes)
-    shared = {"dimensions": len(inputs[0].shape) - 2, "window": options.window, "interval": inputs[0].dt}
+    shared = {
+        "dimensions": len(inputs[0].shape) - 2,
+        "window": options.window,
+        "interval": inputs[0].dt,
+    }
     if options.task == "denoise":
         with about(paths[0]):
             return reconstruct.denoising(inputs, **shared)
-    variable, axes = options.target_variable or options.variable, options.target_axes or options.axes
+    variable, axes = (
+        options.target_variable or options.variable,
+        options.target_axes or options.axes,
+    )
     targets = opened(options.targets, variable, axes)
     with about(f"{paths[0]} and {options.targets[0]}"):
         return reconstruct.pairs(inputs, targets, **shared)

@@ -62,7 +62,9 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     size = "×".join(map(str, first[0].shape[2:]))
     lines = [f"{', '.join(model.names)} on {size} cells, at {where}", f"wrote {out}, {figure}"]
     if is_rescaled:
-        lines.insert(0, "the recording's range was mapped onto the model's; --units model stops that")
+        lines.insert(
+            0, "the recording's range was mapped onto the model's; --units model stops that"
+        )
     results = {"output": str(out), "figure": str(figure), "fields": list(model.names)}
     return results | {"frames": [start, stop], "rescaled": is_rescaled}, "\n".join(lines)
 

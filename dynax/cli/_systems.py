@@ -10,7 +10,7 @@ import jax
 from dynax import systems
 from dynax._errors import InputError
 from dynax.cli._anatomy import FIBRE_SETTINGS, medium_of
-from dynax.cli._parser import SYSTEMS
+from dynax.cli._options import SYSTEMS
 from dynax.core import get_parameters, replace_parameters
 
 

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from dynax import io, plot, reconstruct
-from dynax._errors import InputError
 from dynax.cli._examples import examples_for
 from dynax.reconstruct import Task, Tested
 from dynax.training import CHECKPOINTS, DESCRIPTION, WEIGHTS, Checkpoints
@@ -37,10 +36,14 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         model.save(out, force=force)
     checkpoints.remove()
 
-    errors, plain = (dict(zip(model.task.outputs, x.tolist(), strict=True)) for x in tested.errors())
+    errors, plain = (
+        dict(zip(model.task.outputs, x.tolist(), strict=True)) for x in tested.errors()
+    )
     results: dict[str, Any] = {"model": str(out), "figure": str(figure), "method": options.method}
     results |= {"test_mae": errors, "baseline_mae": plain}
-    lines = [f"  {name}: {errors[name]:.4g} (without the model {plain[name]:.4g})" for name in errors]
+    lines = [
+        f"  {name}: {errors[name]:.4g} (without the model {plain[name]:.4g})" for name in errors
+    ]
     against = " against noisy frames, in standard deviations" * model.task.is_blind
     lines.insert(0, f"mean absolute error on unseen data{against}:")
     if model.task.layers:

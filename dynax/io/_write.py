@@ -142,4 +142,6 @@ def _write_netcdf(
                 for name, values in maps.items():
                     file.create_variable(name, space, data=np.asarray(values))
             for name, values in piece.items():
-                file.variables[name][frames if is_timed else ...] = values if is_timed else values[0]
+                file.variables[name][frames if is_timed else ...] = (
+                    values if is_timed else values[0]
+                )

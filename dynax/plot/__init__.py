@@ -2,14 +2,18 @@
 
 from dynax.plot._comparison import comparison_figure, fit_figure
 from dynax.plot._fields import fields_figure, slices, write_movie
-from dynax.plot._maps import maps_figure
 from dynax.plot._learned import curves_figure, layers_figure, picture_of, training_figure
+from dynax.plot._maps import maps_figure
 
-__all__ = ["curves_figure","layers_figure","picture_of","training_figure",
+__all__ = [
     "comparison_figure",
+    "curves_figure",
     "fields_figure",
     "fit_figure",
+    "layers_figure",
     "maps_figure",
+    "picture_of",
     "slices",
+    "training_figure",
     "write_movie",
 ]

@@ -31,7 +31,9 @@ def training_figure(images: Mapping[str, Image], history: History | None) -> Fig
     for axes, (name, image) in zip(panels[0], images.items(), strict=False):
         show(axes, image, name, aspect="auto")
     if history is not None:
-        curves = {name: (history.step, getattr(history, name)) for name in ("training", "validation")}
+        curves = {
+            name: (history.step, getattr(history, name)) for name in ("training", "validation")
+        }
         _draw(panels[0, -1], curves, xlabel="step", ylabel="loss", yscale="log")
     return figure
 

@@ -7,16 +7,15 @@ from dynax.reconstruct._learn import Outcome, learn
 from dynax.reconstruct._medium import Medium, medium_for
 from dynax.reconstruct._model import Reconstructor, load
 from dynax.reconstruct._plan import Plan, Scale
+from dynax.reconstruct._plans import plan_for
 from dynax.reconstruct._recorded import denoising, pairs
 from dynax.reconstruct._refine import refine
 from dynax.reconstruct._score import Tested, evaluate
 from dynax.reconstruct._simulated import from_simulation, restoration
 from dynax.reconstruct._simulation import Simulation, simulation_for
-from dynax.reconstruct._task import Examples, Task
-from dynax.reconstruct._plans import plan_for
-from dynax.reconstruct._task import window_offsets
+from dynax.reconstruct._task import Examples, Task, window_offsets
 
-__all__ = ["plan_for","window_offsets",
+__all__ = [
     "Examples",
     "Medium",
     "Outcome",
@@ -37,7 +36,9 @@ __all__ = ["plan_for","window_offsets",
     "load",
     "medium_for",
     "pairs",
+    "plan_for",
     "refine",
     "restoration",
     "simulation_for",
+    "window_offsets",
 ]

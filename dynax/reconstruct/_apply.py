@@ -21,8 +21,8 @@ from dynax.reconstruct._frames import (
 )
 from dynax.reconstruct._gaps import fill_gaps
 from dynax.reconstruct._intensity import Units, on_model_scale
-from dynax.reconstruct._plausible import check_motion
 from dynax.reconstruct._model import Reconstructor
+from dynax.reconstruct._plausible import check_motion
 
 VALUES_AT_ONCE = 2**24
 LEAST_SIDE = 2
@@ -136,7 +136,9 @@ def apply(
     )
     if task.fields and len(task.offsets) > 1 and units != "model":
         middle = frames[len(frames) // 2] + stride * np.array(task.offsets)
-        check_motion(model.encoding, read_frames(rescaled or movie, middle.clip(0, movie.shape[0] - 1)))
+        check_motion(
+            model.encoding, read_frames(rescaled or movie, middle.clip(0, movie.shape[0] - 1))
+        )
     return Reconstruction(model, movie, rescaled, frames, stride)
 
 

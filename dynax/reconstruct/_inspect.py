@@ -16,7 +16,9 @@ LEAST_SATURATED_SHARE = 0.02
 Samples = Float[np.ndarray, "samples fields"]
 
 
-def fit_encoding(task: Task, windows: Windows, targets: Targets, *, is_raw: bool, whitening_floor: float) -> Encoding:
+def fit_encoding(
+    task: Task, windows: Windows, targets: Targets, *, is_raw: bool, whitening_floor: float
+) -> Encoding:
     windows, targets = np.asarray(windows), np.asarray(targets)
     enlarge, count = targets.shape[-1] // windows.shape[-1], len(task.inputs)
     coarse = targets[(..., *[slice(None, None, enlarge)] * task.dimensions)]

@@ -18,7 +18,7 @@ from dynax.reconstruct._model import Reconstructor
 from dynax.reconstruct._networks import build_network, describe_network
 from dynax.reconstruct._plan import Plan, piece_of
 from dynax.reconstruct._pools import Crop, Example, crops, encode
-from dynax.reconstruct._task import SPLITS, Examples, Request, Split, Targets, Task, Windows
+from dynax.reconstruct._task import Examples, Split, Targets, Task, Windows
 from dynax.training import Checkpoints, History, Stream, count_examples, train
 
 VALIDATION_BATCHES = 12
@@ -46,7 +46,9 @@ def learn(
     """Train "unet", or a paper's method. A key gives one result, even if interrupted."""
     chosen = choose_method(method, examples.task)
     if chosen is None:
-        examples = Examples(dataclasses.replace(examples.task, offsets=_echoes.OFFSETS), examples.load)
+        examples = Examples(
+            dataclasses.replace(examples.task, offsets=_echoes.OFFSETS), examples.load
+        )
     task, (data_key, start_key, train_key) = examples.task, jax.random.split(key, 3)
 
     def load(split: Split, number: int) -> tuple[Windows, Targets]:
@@ -99,5 +101,3 @@ def _emphasis(task: Task, plan: Plan) -> tuple[float, ...] | float:
     by_depth = 0.5 ** (np.arange(task.layers) / plan.half_depth)
     weights = np.outer([1] + [HIDDEN_EMPHASIS] * (len(task.outputs) - 1), by_depth).ravel()
     return tuple((weights / weights.mean()).tolist())
-
-

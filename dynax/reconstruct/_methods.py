@@ -1,7 +1,7 @@
 """Each method's network for a task, and how it is trained."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from dynax._errors import InputError

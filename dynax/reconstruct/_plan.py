@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import Literal
 
-from dynax._errors import InputError
 from dynax.training import Settings
 
 Scale = Literal["smoke", "cpu", "paper"]

@@ -40,7 +40,9 @@ class Tested(NamedTuple):
         """The share of the first field within its 90% interval, where it was not measured."""
         spread, low, high = (x[:, 0] for x in self.uncertainty)
         truth = self.truth[:, 0]
-        return float(np.mean((low <= truth) & (truth <= high), where=(spread > 0) & ~np.isnan(truth)))
+        return float(
+            np.mean((low <= truth) & (truth <= high), where=(spread > 0) & ~np.isnan(truth))
+        )
 
 
 def evaluate(model: Reconstructor, examples: Examples, plan: Plan, *, key: PRNGKeyArray) -> Tested:

@@ -9,7 +9,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dynax._errors import InputError
 from dynax.observe import Chain, Observer
-from dynax.reconstruct._plan import piece_of
 from dynax.reconstruct._random_runs import random_generator, symmetry_of
 from dynax.reconstruct._simulation import Simulation
 from dynax.reconstruct._task import Examples, Request, Targets, Task, Windows, window_offsets

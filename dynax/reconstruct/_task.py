@@ -72,5 +72,7 @@ def window_offsets(window: int, before: int | None = None) -> tuple[int, ...]:
     """Of consecutive frames, of which this many, or else half, come before the target."""
     before = require_count("window", window) // 2 if before is None else before
     if not 0 <= before < window:
-        raise InputError(f"0 to {window - 1} of {window} frames can precede the target, not {before}")
+        raise InputError(
+            f"0 to {window - 1} of {window} frames can precede the target, not {before}"
+        )
     return tuple(range(-before, window - before))

@@ -43,7 +43,9 @@ def _between_impulses(frame: Frame, kind: str) -> Frame:
     is_lost = np.isin(frame, (0, 1))
     nearest = ndimage.distance_transform_edt(is_lost, return_distances=False, return_indices=True)
     filled = frame[tuple(nearest)]  # pyright: ignore
-    values = interpolate.griddata(np.argwhere(~is_lost), frame[~is_lost], np.argwhere(is_lost), kind)
+    values = interpolate.griddata(
+        np.argwhere(~is_lost), frame[~is_lost], np.argwhere(is_lost), kind
+    )
     filled[is_lost] = np.where(np.isnan(values), filled[is_lost], values)
     return filled
 
@@ -53,13 +55,18 @@ def _for_blur(truth: np.ndarray) -> Iterator[tuple[str, Filter]]:
     high = np.quantile(truth, 0.85)
     yield "clipping", lambda frame: frame
     for gain in (1.1, 1.25, 1.5, 2, 4):
-        yield f"contrast {gain}", lambda x, gain=gain: np.minimum(high / 2 + gain * (x - high / 2), np.maximum(x, high))
+        yield (
+            f"contrast {gain}",
+            lambda x, gain=gain: np.minimum(high / 2 + gain * (x - high / 2), np.maximum(x, high)),
+        )
 
 
 def _for_lattice(stride: int) -> Iterator[tuple[str, Filter]]:
     def spline(frame: Frame, order: int) -> Frame:
         places = np.indices(frame.shape) / stride
-        return ndimage.map_coordinates(frame[::stride, ::stride], places, order=order, mode="nearest")
+        return ndimage.map_coordinates(
+            frame[::stride, ::stride], places, order=order, mode="nearest"
+        )
 
     for order in (0, 1, 2, 3, 5):
         yield f"spline {order}", lambda frame, order=order: spline(frame, order)

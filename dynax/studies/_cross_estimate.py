@@ -34,14 +34,20 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
                 key, label = f"{name}_from_{inputs}", f"{name} from {', '.join(inputs)}"
                 versions = {own: estimate, "constant": np.full_like(truth, np.median(truth))}
                 for column, values in versions.items():
-                    divergence = _divergence(truth, values if column == own else np.ones_like(truth))
+                    divergence = _divergence(
+                        truth, values if column == own else np.ones_like(truth)
+                    )
                     divergences.setdefault(key, {"label": label})[column] = divergence
-                    errors.setdefault(key, {"label": label})[column] = float(np.abs(values - truth).mean())
+                    errors.setdefault(key, {"label": label})[column] = float(
+                        np.abs(values - truth).mean()
+                    )
                 if inputs == "u":
                     images[label] = {"truth": truth[0], LABELS[own]: estimate[0]}
     headings = {"constant": "Constant"} | {own: LABELS[own] for own in methods}
     tables = [
-        Table("js", "Jensen-Shannon divergence in bits, averaged over frames.", headings, divergences),
+        Table(
+            "js", "Jensen-Shannon divergence in bits, averaged over frames.", headings, divergences
+        ),
         Table("mae", "Mean absolute error.", headings, errors),
     ]
     text = (

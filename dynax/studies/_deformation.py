@@ -23,12 +23,16 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     for column in columns:
         own, offsets = column.removesuffix("_movie"), MOVIE if column == "unet_movie" else (0,)
         plan = reconstruct.plan_for(scale, "deformation", own)
-        examples = reconstruct.from_simulation(simulation, ["area_change"], ["u"], offsets, name="deformation")
+        examples = reconstruct.from_simulation(
+            simulation, ["area_change"], ["u"], offsets, name="deformation"
+        )
         share = SHARE_OF_STEPS.get(column, 1) if scale == "cpu" else 1
         model = trained(examples, plan, own, share).model
         tested = reconstruct.evaluate(model, examples, plan, key=jax.random.key(1))
         label = f"{LABELS[column]}: mean absolute error of u"
-        rows.append(Row(f"mae_{column}", label, float(tested.errors()[0][0]), THESIS.get(column, "")))
+        rows.append(
+            Row(f"mae_{column}", label, float(tested.errors()[0][0]), THESIS.get(column, ""))
+        )
         images[LABELS[column]] = {"truth": tested.truth[0, 0], "estimate": tested.estimate[0, 0]}
     text = (
         f"Aliev-Panfilov waves drive a mass-spring lattice of {simulation.shape[0]}² cells. The "

@@ -27,7 +27,9 @@ def run(scale: Scale = "cpu", seed: int = 0) -> Report:
         plan = dataclasses.replace(plan, widths=(40, 56, 64), crop=32)
         plan = plan.with_settings(steps=STEPS, batch=8, learning_rate=6e-3, check_every=STEPS // 4)
     key, test_key = jax.random.split(jax.random.key(seed))
-    model = reconstruct.learn(reconstruct.depth(training, window=WINDOW), plan, key=key, progress=True).model
+    model = reconstruct.learn(
+        reconstruct.depth(training, window=WINDOW), plan, key=key, progress=True
+    ).model
     tested = reconstruct.evaluate(model, reconstruct.depth(test, window=WINDOW), plan, key=test_key)
 
     # The slab is estimated whole, so the simulator can carry the estimate forward.
@@ -44,7 +46,10 @@ def run(scale: Scale = "cpu", seed: int = 0) -> Report:
         ("mae_constant", "constant"): (truth, np.median(truth)),
     }
     errors = {names: np.abs(a - b).mean((0, 2, 3)) for names, (a, b) in pairs.items()}
-    rows = [Row(key, f"Mean absolute error of u: {name}", float(x.mean())) for (key, name), x in errors.items()]
+    rows = [
+        Row(key, f"Mean absolute error of u: {name}", float(x.mean()))
+        for (key, name), x in errors.items()
+    ]
     volumes = {"true u": truth, "estimate": estimate, "true u, later": future, "forecast": forecast}
     figure = layers_figure(
         {name: volume[0] for name, volume in volumes.items()},

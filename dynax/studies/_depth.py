@@ -48,12 +48,18 @@ class _Bench:
 
     def train(self, method: str, view: View, share: float) -> tuple[Reconstructor, float]:
         plan = reconstruct.plan_for(self.scale, "depth", method)
-        model, history = trained(reconstruct.depth(self.training, **view._asdict()), plan, method, share)
+        model, history = trained(
+            reconstruct.depth(self.training, **view._asdict()), plan, method, share
+        )
         assert history is not None
         return model, float(history.seconds[-1])
 
     def score(
-        self, model: Reconstructor, view: View, *observers: observe.Observer, test: Medium | None = None
+        self,
+        model: Reconstructor,
+        view: View,
+        *observers: observe.Observer,
+        test: Medium | None = None,
     ) -> Tested:
         examples = reconstruct.depth(test or self.test, **view._asdict(), observers=observers)
         plan = reconstruct.plan_for(self.scale, "depth")
@@ -91,12 +97,19 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     for window in [8] if scale == "smoke" else FIRST_AUTHOR:
         *published, mean = FIRST_AUTHOR[window]
         cells = {f"d{d}": f"{x:.3f}" for d, x in zip(DEPTHS, published, strict=True)}
-        grid[f"t{window}_paper"] = {"label": f"T = {window}: first author", **cells, "mean": f"{mean}"}
+        grid[f"t{window}_paper"] = {
+            "label": f"T = {window}: first author",
+            **cells,
+            "mean": f"{mean}",
+        }
         own_curves = curves[f"T = {window}"] = {"first author": (DEPTHS, published)}
         for own in methods:
             model, seconds = bench.train(own, View(window), share)
             tested = bench.score(model, View(window))
-            errors, times = tested.by_depth(), {"train_s": seconds, "infer_ms": bench.inference_ms(model)}
+            errors, times = (
+                tested.by_depth(),
+                {"train_s": seconds, "infer_ms": bench.inference_ms(model)},
+            )
             grid[f"t{window}_{own}"] = _cells(f"T = {window}: {LABELS[own]}", errors) | times
             own_curves[LABELS[own]] = (np.arange(len(errors)), errors)  # pyright: ignore
             if tested.uncertainty:
@@ -112,12 +125,15 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     headings |= {"shallow": f"0–{min(layers, SHALLOW) - 1}", "mean": f"0–{layers - 1}"}
     headings |= {"train_s": "Training, s", "infer_ms": "One face, ms"}
     tables = [Table("mae", "Mean absolute error of u at each depth.", headings, grid)]
-    tables += [Table("default", "Our default, beyond the paper's cases.", headings, others)] * bool(others)
+    tables += [Table("default", "Our default, beyond the paper's cases.", headings, others)] * bool(
+        others
+    )
     text = (
         f"Trained on cubes of {bench.training.shape[0]}³ cells, and tested on "
         f"{6 * bench.test.unseen} faces of unseen cubes of {bench.test.shape[0]}³. The target is at "
         "the first of T frames. The first author's figures are an ST-LSTM's, on 120³. "
-        + f"Each model has {share:.0%} of `dynax train`'s steps, unless fully trained." * (share < 1)
+        + f"Each model has {share:.0%} of `dynax train`'s steps, unless fully trained."
+        * (share < 1)
     )
     figure = curves_figure(curves, xlabel="depth", ylabel="mean absolute error")
     return Report("From surface to depth", text.strip(), rows, figure, "Aim", tables)
@@ -129,7 +145,9 @@ def _baselines(tested: Tested) -> dict[str, np.ndarray]:
     return {name: np.abs(truth - guess).mean((0, 2, 3)) for name, guess in guesses.items()}
 
 
-def _beyond_the_paper(bench: _Bench, share: float, model: Reconstructor, view: View) -> dict[str, Cells]:
+def _beyond_the_paper(
+    bench: _Bench, share: float, model: Reconstructor, view: View
+) -> dict[str, Cells]:
     """Other windows, and what noise and wrong parameters do to a model that never met them."""
     rows: dict[str, Cells] = {}
 
@@ -151,5 +169,7 @@ def _beyond_the_paper(bench: _Bench, share: float, model: Reconstructor, view: V
         true = get_parameters(system, system.free_parameters)
         off = replace_parameters(system, {k: v * (1 + sign * MISMATCH) for k, v in true.items()})
         tested = bench.score(model, view, test=dataclasses.replace(bench.test, system=off))
-        rows[word] = _cells(f"T = {view.window}, all parameters {MISMATCH:.0%} {word}", tested.by_depth())
+        rows[word] = _cells(
+            f"T = {view.window}, all parameters {MISMATCH:.0%} {word}", tested.by_depth()
+        )
     return rows

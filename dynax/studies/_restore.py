@@ -55,7 +55,11 @@ class Case(NamedTuple):
         if self.family == "blur":
             return observe.LowPass(self.level, THESIS_CELLS)
         on_lattice = np.arange(side) % self.level == 0
-        return observe.Subsample(int(self.level)) if shrinks else observe.Mask(np.outer(on_lattice, on_lattice))
+        return (
+            observe.Subsample(int(self.level))
+            if shrinks
+            else observe.Mask(np.outer(on_lattice, on_lattice))
+        )
 
     def published(self, table: dict[str, list[float]]) -> str:
         errors = dict(zip(LEVELS[self.family], table[self.family], strict=False))
@@ -138,7 +142,9 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
         "one. The thesis's figures are its autoencoder's, on 512² frames."
     )
     figure = curves_figure(curves, xlabel="level", ylabel="mean absolute error", yscale="log")  # pyright: ignore
-    return Report("Restoring impaired frames", method_text, _ratios(rows, columns), figure, "Aim", [table])
+    return Report(
+        "Restoring impaired frames", method_text, _ratios(rows, columns), figure, "Aim", [table]
+    )
 
 
 def _ratios(rows: dict[Case, dict[str, float | str]], columns: list[str]) -> list[Row]:
@@ -153,10 +159,27 @@ def _ratios(rows: dict[Case, dict[str, float | str]], columns: list[str]) -> lis
         label = f"{name}: geometric mean of the error over the thesis's"
         found.append(Row(f"{column}_over_thesis", label, float(gmean(over_thesis)), aim))
         if aim:
-            noise, others = ratios(column, "classical", "noise"), ratios(column, "classical", "blur", "undersample")
+            noise, others = (
+                ratios(column, "classical", "noise"),
+                ratios(column, "classical", "blur", "undersample"),
+            )
             found += [
-                Row(f"{column}_worst_over_thesis", f"{name}: the worst case of that", max(over_thesis)),
-                Row(f"{column}_noise_over_classical", f"{name}: worst noise case over classical", max(noise), "0.5"),
-                Row(f"{column}_rest_over_classical", f"{name}: worst other case over classical", max(others), "1"),
+                Row(
+                    f"{column}_worst_over_thesis",
+                    f"{name}: the worst case of that",
+                    max(over_thesis),
+                ),
+                Row(
+                    f"{column}_noise_over_classical",
+                    f"{name}: worst noise case over classical",
+                    max(noise),
+                    "0.5",
+                ),
+                Row(
+                    f"{column}_rest_over_classical",
+                    f"{name}: worst other case over classical",
+                    max(others),
+                    "1",
+                ),
             ]
     return found

@@ -1,15 +1,15 @@
 """The one training loop, its data streams and checkpoints, and saved models."""
 
 from dynax.training._checkpoints import Checkpoints
-from dynax.training._folder import CHECKPOINTS, DESCRIPTION, load_model, save_model
+from dynax.training._folder import CHECKPOINTS, DESCRIPTION, WEIGHTS, load_model, save_model
 from dynax.training._settings import Settings
 from dynax.training._stream import Stream, count_examples, draw_row
 from dynax.training._train import History, Trained, train
-from dynax.training._folder import WEIGHTS
 
-__all__ = ["WEIGHTS",
+__all__ = [
     "CHECKPOINTS",
     "DESCRIPTION",
+    "WEIGHTS",
     "Checkpoints",
     "History",
     "Settings",
