@@ -1,7 +1,5 @@
 """How far an estimate is from the truth. Values that are NaN in the truth are left out."""
 
-import functools
-
 import jax.numpy as jnp
 from jax.scipy.special import rel_entr
 from jaxtyping import Array, ArrayLike, Float
@@ -63,8 +61,8 @@ def jensen_shannon(truth: Values, estimate: Values, axis: Axes = None) -> Score:
     truth, estimate = _floats(truth, estimate)
     masses = [jnp.where(jnp.isnan(truth) | (field < 0), 0, field) for field in (truth, estimate)]
     p, q = (mass / mass.sum(axis, keepdims=True) for mass in masses)
-    divergence = functools.partial(rel_entr, q=(p + q) / 2)
-    return jnp.sum(divergence(p) + divergence(q), axis) / (2 * jnp.log(2))
+    # Not against (p + q) / 2, which can underflow to zero.
+    return jnp.sum(rel_entr(2 * p, p + q) + rel_entr(2 * q, p + q), axis) / (4 * jnp.log(2))
 
 
 @keeps_precision

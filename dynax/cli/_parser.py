@@ -37,7 +37,7 @@ def _map(text: str) -> tuple[str, Path]:
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="dynax",
-        description="Simulate physical systems, fit them to recordings, and reconstruct what was not seen.",
+        description="Simulate physical systems, fit them, and reconstruct what was not seen.",
     )
     parser.add_argument("--version", action="version", version=f"dynax {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -18,7 +18,7 @@ from dynax.training import CHECKPOINTS, DESCRIPTION, WEIGHTS, Checkpoints
 def run(options: Namespace) -> tuple[dict[str, Any], str]:
     out = options.out or Path(f"{options.task}-model")
     figure = out / "training.png"
-    plan = reconstruct.plan_for(options.scale, options.task, options.method)
+    plan = reconstruct.plan_for(options.scale, _kind(options), options.method)
     plan = plan.with_settings(steps=options.steps or plan.settings.steps)
     key, test_key = jax.random.split(jax.random.key(options.seed))
     with contextlib.ExitStack() as files:
@@ -52,6 +52,12 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         results |= {"steps": int(history.step[-1]), "seconds": float(history.seconds[-1])}
         lines.insert(0, f"trained for {results['steps']} steps, in {results['seconds']:.0f} s")
     return results, "\n".join([*lines, f"wrote {out}, {figure}"])
+
+
+def _kind(options: Namespace) -> str:
+    if options.task != "restore":
+        return options.task
+    return "restore" if options.blur or options.undersample or options.electrodes else "noise"
 
 
 def _job(options: Namespace) -> dict[str, Any]:

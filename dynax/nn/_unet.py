@@ -63,6 +63,8 @@ class UNet(Layer):
     descent: tuple[tuple[Block, ...], ...]
     ascent: tuple[tuple[Block, ...], ...]
     exit: Conv
+    bypass: Dense
+    """From each cell's inputs straight to its outputs, for detail that the patches lose."""
     patch: int = eqx.field(static=True)
 
     def __init__(
@@ -78,7 +80,7 @@ class UNet(Layer):
         conditions: int = 0,
         key: PRNGKeyArray,
     ) -> None:
-        keys = iter(jax.random.split(key, 2 * (blocks + 1) * len(widths)))
+        keys = iter(jax.random.split(key, 2 * (blocks + 1) * len(widths) + 1))
         pairs, cells = list(itertools.pairwise(widths)), 2**dimensions
 
         def level(width: int) -> tuple[Block, ...]:
@@ -94,6 +96,7 @@ class UNet(Layer):
         self.exit = Conv(
             widths[0], area * outputs, rim, dimensions=dimensions, gain=0, key=next(keys)
         )
+        self.bypass = Dense(inputs, outputs, gain=0, key=next(keys))
 
     def __call__(self, x: Features, key: Key = None, condition: Condition = None) -> Features:
         def through(level: int, x: Features) -> Features:
@@ -110,4 +113,4 @@ class UNet(Layer):
             features = through(0, self.entry(to_patches(x, self.patch)))
             return from_patches(self.exit(features), self.patch)
 
-        return on_multiple(network, x, self.patch * 2 ** len(self.falls))
+        return on_multiple(network, x, self.patch * 2 ** len(self.falls)) + self.bypass(x)

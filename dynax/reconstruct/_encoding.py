@@ -31,6 +31,8 @@ class Instrument:
     """The first outputs are the inputs' own quantities, so the network only corrects them."""
     is_exact: bool = False
     """Measured values of those need no correction."""
+    is_dense: bool = False
+    """So many are exact that interpolation errs only where the field bends."""
     is_raw: bool = False
     """The network gets the frames as they are, as the papers' networks do."""
 
@@ -57,6 +59,8 @@ class Prepared(NamedTuple):
     """What the network's output is added to."""
     is_final: Bool[Array, "*space channels"]
     """Where the guess needs no correction."""
+    gain: Float[Array, "*space 1"]
+    """What the network's output is multiplied by."""
 
 
 class Encoding(eqx.Module):
@@ -72,7 +76,8 @@ class Encoding(eqx.Module):
     @property
     def features(self) -> int:
         has_masks = self.instrument.has_gaps and not self.instrument.is_raw
-        return len(self.task.offsets) * len(self.task.inputs) * (1 + has_masks)
+        per_input = len(self.task.offsets) * (1 + has_masks) + self.instrument.is_dense
+        return len(self.task.inputs) * per_input
 
     def prepare(self, window: Window) -> Prepared:
         task, instrument = self.task, self.instrument
@@ -83,7 +88,8 @@ class Encoding(eqx.Module):
         if instrument.is_raw:
             space = [instrument.enlarge * size for size in images.shape[1:]]
             nothing = jnp.zeros((*space, task.channels), jnp.float32)
-            return Prepared(jnp.nan_to_num(jnp.moveaxis(images, 0, -1)), nothing, nothing != 0)
+            features = jnp.nan_to_num(jnp.moveaxis(images, 0, -1))
+            return Prepared(features, nothing, nothing != 0, nothing[..., :1] + 1)
 
         images = spread(images, instrument.enlarge)
         known = jnp.moveaxis(~jnp.isnan(images), 0, -1)
@@ -96,12 +102,16 @@ class Encoding(eqx.Module):
         first = task.offsets.index(0) * len(task.inputs)
         rest = [(0, 0)] * task.dimensions + [(0, task.channels - restored)]
         guess, known = (jnp.pad(x[..., first : first + restored], rest) for x in (values, known))
-        return Prepared(features, guess, known & instrument.is_exact)
+        gain = jnp.ones_like(guess[..., :1])
+        if instrument.is_dense:
+            bend, gain = _bending(guess)
+            features = jnp.concatenate([features, bend], -1)
+        return Prepared(features, guess, known & instrument.is_exact, gain)
 
     def residual(self, prepared: Prepared, target: Estimate) -> Channels:
         """What the network should give; NaN where that does not matter."""
         wanted = self.outputs.apply(jnp.moveaxis(target, 0, -1)) - prepared.guess
-        return jnp.where(prepared.is_final, jnp.nan, wanted)
+        return jnp.where(prepared.is_final, jnp.nan, wanted / prepared.gain)
 
     def at_limit(self, target: Estimate) -> Int[Array, "*space channels"]:
         """−1 at the lower limit, 1 at the upper, and 0 between."""
@@ -109,6 +119,26 @@ class Encoding(eqx.Module):
         return (scaled > high - NEAR_A_LIMIT).astype(jnp.int8) - (scaled < low + NEAR_A_LIMIT)
 
     def finish(self, prepared: Prepared, output: Channels, dtype: jnp.dtype) -> Estimate:
-        scaled = prepared.guess + jnp.where(prepared.is_final, 0, output)
+        scaled = prepared.guess + jnp.where(prepared.is_final, 0, prepared.gain * output)
         scaled = jnp.where(prepared.is_final, scaled, jnp.clip(scaled, *self.limits))
         return jnp.moveaxis(self.outputs.undo(scaled.astype(dtype)), -1, 0)
+
+
+def _bending(guess: Channels) -> tuple[Channels, Float[Array, "*space 1"]]:
+    """The curvature, brought to order one, and a gain that grows with it.
+
+    Flat regions then stay free of the network's own jitter, which would exceed their error.
+    """
+    axes = guess.ndim - 1
+
+    def laplacian(x: Channels) -> Channels:
+        edged = jnp.pad(x, [(1, 1)] * axes + [(0, 0)], "edge")
+        sides = (jnp.roll(edged, shift, axis) for axis in range(axes) for shift in (1, -1))
+        return sum(side[(slice(1, -1),) * axes] - x for side in sides)  # pyright: ignore
+
+    curvature = laplacian(guess)
+    nearby = jnp.abs(curvature).mean(-1, keepdims=True)
+    for _ in range(4):
+        nearby += laplacian(nearby) / (2 * axes + 1)
+    size = jnp.sqrt(nearby + 0.01)
+    return curvature / size, 0.3 * size

@@ -11,6 +11,7 @@ from dynax.reconstruct._task import Targets, Task, Windows
 
 MOST_SAMPLES = 100_000
 LEAST_STUCK_SHARE = 0.002
+LEAST_DENSE_SHARE = 0.2
 LEAST_SATURATED_SHARE = 0.02
 
 Samples = Float[np.ndarray, "samples fields"]
@@ -36,8 +37,14 @@ def fit_encoding(
         errors, spread = errors[~np.isnan(errors)], np.nanstd(same)
         if task.outputs[:count] == task.inputs or (errors.size and errors.mean() < 0.7 * spread):
             is_exact = bool(errors.size and errors.max() <= 1e-5 * spread)
+            share = errors.size / same.size / enlarge**task.dimensions
+            is_dense = is_exact and share > LEAST_DENSE_SHARE and task.channels == count
             instrument = dataclasses.replace(
-                instrument, stuck=stuck, restores=True, is_exact=is_exact
+                instrument,
+                stuck=stuck,
+                restores=True,
+                is_exact=is_exact,
+                is_dense=is_dense and not is_raw,
             )
     has_gaps = enlarge > 1 or bool(instrument.stuck) or bool(np.isnan(windows).any())
     instrument = dataclasses.replace(instrument, has_gaps=has_gaps)

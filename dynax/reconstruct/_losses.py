@@ -30,7 +30,7 @@ class Loss:
             error = jnp.where(error * example.at_limit > 0, 0, error)
         error = jnp.where(jnp.isnan(example.residual), 0, error)
         emphasis = jnp.asarray(self.emphasis, error.dtype)
-        return example.weight * jnp.mean(emphasis * jnp.abs(error) ** self.power)
+        return jnp.mean(example.weight * emphasis * jnp.abs(error) ** self.power)
 
 
 def _key_for(target: Array, key: PRNGKeyArray | None) -> PRNGKeyArray:

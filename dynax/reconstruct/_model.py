@@ -112,7 +112,9 @@ class Reconstructor(eqx.Module):
         median, spread, *ends = network.summary(prepared.features, key)
         median, *ends = (encoding.finish(prepared, x, window.dtype) for x in (median, *ends))
         spread = jnp.where(
-            prepared.is_final, 0, spread * jnp.asarray(encoding.outputs.scale, window.dtype)
+            prepared.is_final,
+            0,
+            prepared.gain * spread * jnp.asarray(encoding.outputs.scale, window.dtype),
         )
         return jnp.concatenate([median, jnp.moveaxis(spread, -1, 0), *ends])
 

@@ -13,7 +13,7 @@ FRAMES: dict[Scale, Plan] = {
         sampling_steps=4, members=4,
     ),
     "cpu": Plan(
-        settings=Settings(steps=4000, batch=4, learning_rate=8e-3, check_every=400),
+        settings=Settings(steps=4000, batch=4, learning_rate=8e-3, weight_decay=0.02),
         widths=(24, 32, 32, 32), filters=12, units=96, tile=256, cells=36 * 256**2, crop=64,
         reuse=3, sampling_steps=8, members=8,
     ),
@@ -24,12 +24,22 @@ FRAMES: dict[Scale, Plan] = {
     ),
 }  # fmt: skip
 
+# Noise is undone from the nearest pixels, so the work goes into the finest level.
+NOISE: dict[Scale, Plan] = {
+    "smoke": FRAMES["smoke"],
+    "cpu": dataclasses.replace(
+        FRAMES["cpu"], widths=(24, 32), patch=1, crop=32, reuse=1,
+        settings=Settings(steps=10_000, batch=4, learning_rate=7e-3, weight_decay=0.01),
+    ),
+    "paper": dataclasses.replace(FRAMES["paper"], widths=(48, 96, 128), patch=1, crop=256),
+}  # fmt: skip
+
 # Aliev-Panfilov's fronts are one cell wide, and show in the faintest changes between frames.
 DEFORMATION: dict[Scale, Plan] = {
     "smoke": FRAMES["smoke"],
     "cpu": dataclasses.replace(
-        FRAMES["cpu"], widths=(32, 32, 48), patch=1, crop=32, cells=256 * 100**2, reuse=1,
-        settings=Settings(steps=15_000, batch=4, learning_rate=7e-3, weight_decay=0.02),
+        FRAMES["cpu"], widths=(32, 32, 48), patch=1, crop=48, cells=256 * 100**2, reuse=1,
+        settings=Settings(steps=12_000, batch=2, learning_rate=6e-3, weight_decay=0.02),
         whitening_floor=1e-5,
     ),
     "paper": dataclasses.replace(
@@ -55,10 +65,13 @@ DEPTH: dict[Scale, Plan] = {
 
 
 def plan_for(scale: Scale, task: str = "restore", method: str = "unet") -> Plan:
-    """Methods whose steps cost more take fewer, so that all train for about as long."""
+    """For "noise", "deformation", "depth", or any other task.
+
+    Methods whose steps cost more take fewer, so that all train for about as long.
+    """
     if scale not in FRAMES:
         raise InputError(f"the scale must be one of {', '.join(FRAMES)}, not {scale!r}")
-    plan = {"deformation": DEFORMATION, "depth": DEPTH}.get(task, FRAMES)[scale]
+    plan = {"noise": NOISE, "deformation": DEFORMATION, "depth": DEPTH}.get(task, FRAMES)[scale]
     steps, rate = plan.settings.steps, plan.settings.learning_rate
     if method == "diffusion":
         return plan.with_settings(averaging=0.99)

@@ -22,7 +22,7 @@ class Example(NamedTuple):
     features: Channels
     residual: Channels
     at_limit: Int[Array, "*space channels"]
-    weight: Float[Array, ""]
+    weight: Float[Array, "*space 1"]
 
 
 @keeps_precision
@@ -31,15 +31,15 @@ def encode(encoding: Encoding, windows: Windows, targets: Targets) -> Example:
     def one(pair: tuple[Array, Array]) -> Example:
         prepared = encoding.prepare(pair[0])
         residual = encoding.residual(prepared, pair[1])
-        error = jnp.abs(jnp.nan_to_num(residual)).mean()
-        return Example(prepared.features, residual, encoding.at_limit(pair[1]), error)
+        return Example(prepared.features, residual, encoding.at_limit(pair[1]), prepared.gain)
 
-    encoded = jax.lax.map(one, (windows, targets), batch_size=_batch_for(targets))
-    errors = encoded.weight
-    if not encoding.instrument.restores or encoding.task.is_blind or encoding.task.layers:
-        return encoded._replace(weight=jnp.ones_like(errors))
+    pool, task = jax.lax.map(one, (windows, targets), batch_size=_batch_for(targets)), encoding.task
+    if not encoding.instrument.restores or task.is_blind or task.layers:
+        return pool
     # Among mixed impairments, the mild ones would otherwise count for nothing.
-    return encoded._replace(weight=jax.lax.rsqrt(errors + 0.02 * errors.mean() + 1e-12))
+    errors = jnp.abs(pool.weight * jnp.nan_to_num(pool.residual))
+    errors = errors.mean(tuple(range(1, errors.ndim)), keepdims=True)
+    return pool._replace(weight=pool.weight * jax.lax.rsqrt(errors + 0.02 * errors.mean() + 1e-12))
 
 
 def _batch_for(targets: Targets) -> int | None:
@@ -66,8 +66,7 @@ class Crop:
             sizes = [1, *(factor * size for size in coarse), array.shape[-1]]
             return jax.lax.dynamic_slice(array, start, sizes)[0]
 
-        outputs = (cut(array, self.coarser) for array in (pool.residual, pool.at_limit))
-        return Example(cut(pool.features, 1), next(outputs), next(outputs), pool.weight[row])
+        return Example(cut(pool.features, 1), *(cut(array, self.coarser) for array in pool[1:]))
 
 
 @eqx.filter_jit

@@ -133,7 +133,7 @@ def simulation_for(system: AbstractSystem, scale: Scale = "cpu", seed: int = 0) 
     shape = system.default_shape if len(system.default_shape) < 3 else (128, 128)
     frames, runs, pools = (400, 16, 4) if is_paper else (400, 2, 8)
     if isinstance(system, BuenoOrovio):
-        transient, frames, runs, pools = (20_000, 160, 8, 4) if is_paper else (5000, 240, 1, None)
+        transient, frames, runs, pools = (20_000, 160, 8, 4) if is_paper else (5000, 130, 3, None)
     elif isinstance(system, ElectroMechanics):
         transient, frames, runs, pools = (6250, 1000, 32, 4) if is_paper else (3000, 3600, 2, 32)
     if scale == "smoke":

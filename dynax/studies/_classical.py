@@ -2,9 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
-from scipy import interpolate, ndimage
+from jax.scipy.sparse.linalg import cg
+from jaxtyping import Array, Float
+from scipy import ndimage
+
+from dynax.reconstruct import fill_gaps
 
 Frame = Float[np.ndarray, "y x"]
 Filter = Callable[[Frame], Frame]
@@ -34,20 +39,23 @@ def _for_noise() -> Iterator[tuple[str, Filter]]:
         yield f"median {size}", lambda frame, size=size: ndimage.median_filter(frame, size)
     for sigma in (1, 2, 4):
         yield f"Gaussian {sigma}", lambda frame, sigma=sigma: ndimage.gaussian_filter(frame, sigma)
-    for kind in ("linear", "cubic"):
-        yield f"{kind} fill", lambda frame, kind=kind: _between_impulses(frame, kind)
+    yield "biharmonic fill", _between_impulses
 
 
-def _between_impulses(frame: Frame, kind: str) -> Frame:
-    """Drops every pixel that reads 0 or 1, and interpolates over a triangulation of the others."""
-    is_lost = np.isin(frame, (0, 1))
-    nearest = ndimage.distance_transform_edt(is_lost, return_distances=False, return_indices=True)
-    filled = frame[tuple(nearest)]  # pyright: ignore
-    values = interpolate.griddata(
-        np.argwhere(~is_lost), frame[~is_lost], np.argwhere(is_lost), kind
-    )
-    filled[is_lost] = np.where(np.isnan(values), filled[is_lost], values)
-    return filled
+@jax.jit
+def _between_impulses(frame: Frame) -> Frame:
+    """Drops every pixel that reads 0 or 1, and bends a thin plate through the others."""
+
+    def laplacian(image: Array) -> Array:
+        edged = jnp.pad(image, 1, "edge")
+        return edged[2:, 1:-1] + edged[:-2, 1:-1] + edged[1:-1, 2:] + edged[1:-1, :-2] - 4 * image
+
+    def bending(image: Array) -> Array:
+        return is_lost * laplacian(laplacian(image))
+
+    is_lost = (frame == 0) | (frame == 1)
+    start = fill_gaps(jnp.where(is_lost, jnp.nan, frame)[None])[0]
+    return start + cg(bending, -bending(start), tol=1e-6, maxiter=1000)[0]  # pyright: ignore
 
 
 def _for_blur(truth: np.ndarray) -> Iterator[tuple[str, Filter]]:

@@ -51,8 +51,8 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
         Table("mae", "Mean absolute error.", headings, errors),
     ]
     text = (
-        f"Hard-gated Bueno-Orovio waves on {simulation.shape[0]}² cells, tested on pieces of unseen "
-        "runs. The echo state network reads the last 4 frames, and the others one."
+        f"Hard-gated Bueno-Orovio waves on {simulation.shape[0]}² cells, tested on pieces of "
+        "unseen runs. The echo state network reads the last 4 frames, and the others one."
     )
     return Report("Cross-estimation", text, [], comparison_figure(images), tables=tables)
 

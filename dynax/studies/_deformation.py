@@ -12,7 +12,7 @@ METHODS = ("esn", "autoencoder", "unet")
 MOVIE = reconstruct.window_offsets(17, before=4)
 """Contraction follows excitation, so most of the frames come after the target."""
 THESIS = {"esn": "0.1963", "autoencoder": "0.0164"}
-SHARE_OF_STEPS = {"autoencoder": 0.25, "unet": 0.25, "unet_movie": 2}
+SHARE_OF_STEPS = {"autoencoder": 0.3, "unet": 0.3, "unet_movie": 2.5}
 
 
 def run(scale: Scale = "cpu", method: str | None = None) -> Report:

@@ -57,7 +57,7 @@ def run(scale: Scale = "cpu", seed: int = 0) -> Report:
     )
     method = (
         f"A network learned from chaotic Barkley slabs, {test.layers} cells deep, to see beneath "
-        f"one face from {WINDOW} frames of it. It was tested on {len(truth)} faces of unseen slabs. "
-        f"The simulator then carried each estimate to {AHEAD} frames beyond the movie's end."
+        f"one face from {WINDOW} frames of it. It was tested on {len(truth)} faces of unseen "
+        f"slabs. The simulator then carried each estimate to {AHEAD} frames beyond the movie's end."
     )
     return Report("Beneath the surface", method, rows, figure)

@@ -130,8 +130,8 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     )
     text = (
         f"Trained on cubes of {bench.training.shape[0]}³ cells, and tested on "
-        f"{6 * bench.test.unseen} faces of unseen cubes of {bench.test.shape[0]}³. The target is at "
-        "the first of T frames. The first author's figures are an ST-LSTM's, on 120³. "
+        f"{6 * bench.test.unseen} faces of unseen cubes of {bench.test.shape[0]}³. The target "
+        "is at the first of T frames. The first author's figures are an ST-LSTM's, on 120³. "
         + f"Each model has {share:.0%} of `dynax train`'s steps, unless fully trained."
         * (share < 1)
     )

@@ -19,8 +19,8 @@ from dynax.systems import BuenoOrovio
 METHODS = ("esn", "autoencoder", "unet")
 WINDOW = 9
 THESIS_CELLS = 512
-TEST_FRAMES = {"smoke": 2, "cpu": 8, "paper": 64}
-SHARE_OF_STEPS = {"smoke": 1, "cpu": 0.75, "paper": 0.7}
+TEST_FRAMES = {"smoke": 2, "cpu": 24, "paper": 64}
+SHARE_OF_STEPS = {"smoke": 1, "cpu": 0.8, "paper": 0.7}
 LEVELS = {
     "noise": [p / 10 for p in range(1, 10)],
     "blur": list(range(20, 0, -2)),
@@ -80,8 +80,8 @@ def _models(
 ) -> Iterator[tuple[Case, Reconstructor]]:
     """A network serves a whole family, unless its shape depends on the case."""
     method, window = column.removesuffix("_movie"), WINDOW if column.endswith("_movie") else 1
-    plan = reconstruct.plan_for(scale, "restore", method)
     for family in LEVELS:
+        plan = reconstruct.plan_for(scale, family if method == "unet" else "restore", method)
         members = [case for case in cases if case.family == family]
         shrinks = method == "autoencoder" and family == "undersample"
         groups = [[case] for case in members] if shrinks or method == "esn" else [members]
