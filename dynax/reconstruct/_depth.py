@@ -41,7 +41,7 @@ def depth(
         raise InputError("a medium is seen from 1 side, or from 2 if it is as deep as its layers")
     if any(camera.source_shape((1, 1)) != (1, 1) for camera in cameras):
         raise InputError("the surface must be seen at the medium's own resolution")
-    seen = system.fields[0]
+    seen, symmetry = system.fields[0], symmetry_of(system)
     task = Task(
         name="depth",
         inputs=(seen, f"{seen}_far")[:sides],
@@ -51,8 +51,9 @@ def depth(
         interval=require_count("stride", stride) * medium.every * float(system.dt),
         spacing=float(system.dx),
         layers=medium.layers,
+        is_symmetric=symmetry == "square",
     )
-    offsets, symmetry = stride * np.array(task.offsets, np.int32), symmetry_of(system)
+    offsets = stride * np.array(task.offsets, np.int32)
 
     def load(request: Request) -> tuple[Windows, Targets]:
         runs = medium.runs(request.split, request.number, (-int(offsets[0]), int(offsets[-1])))

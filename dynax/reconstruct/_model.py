@@ -20,6 +20,7 @@ from dynax.reconstruct._frames import with_field_axis
 from dynax.reconstruct._intensity import Range
 from dynax.reconstruct._networks import build_network
 from dynax.reconstruct._task import Task
+from dynax.reconstruct._windows import turned
 from dynax.training import load_model, save_model
 
 GPU_CELLS_AT_ONCE = 2**23
@@ -91,7 +92,8 @@ class Reconstructor(eqx.Module):
         task = self.task
         window = window.astype(jnp.promote_types(window.dtype, jnp.float32))
         if not task.is_blind:
-            channels = self._channels(window, key)
+            is_averaged = task.is_symmetric and isinstance(self.network, nn.UNet)
+            channels = self._averaged(window) if is_averaged else self._channels(window, key)
             layers = [task.layers] if task.layers else []
             return channels.reshape(len(self.names), *layers, *channels.shape[1:])
         centre = task.offsets.index(0)
@@ -99,6 +101,21 @@ class Reconstructor(eqx.Module):
             jnp.arange(2)
         )
         return jnp.where(hidden_rows(window.shape[2:], 0), even, odd)
+
+    def _averaged(self, window: Window) -> Float[Array, "channels y x"]:
+        """Over the eight symmetries of the square."""
+
+        def mirrored(window: Window) -> Array:
+            def one(choices: Array) -> Array:
+                return turned(
+                    self._channels(turned(window, choices, 2, "mirror")), choices, 2, "mirror"
+                )
+
+            choices = np.array([(0, x, y) for x in (0, 1) for y in (0, 1)], bool)
+            together = None if jax.default_backend() == "cpu" else len(choices)
+            return jax.lax.map(one, choices, batch_size=together).mean(0)
+
+        return (mirrored(window) + mirrored(window.mT).mT) / 2
 
     def _channels(
         self, window: Window, key: PRNGKeyArray | None = None

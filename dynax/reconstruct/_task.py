@@ -35,6 +35,8 @@ class Task:
     """The distance between the outputs' cells, where it is known."""
     layers: int | None = None
     """Each output is a volume this deep beneath the frame, and needs every frame of its window."""
+    is_symmetric: bool = False
+    """Mirrored and transposed frames are as likely as the frames, so estimates average over all."""
     is_blind: bool = False
     """Each cell is estimated without its own value, so noisy frames can be their own targets."""
 
