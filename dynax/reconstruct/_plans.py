@@ -76,7 +76,9 @@ def plan_for(scale: Scale, task: str = "restore", method: str = "unet") -> Plan:
     if method == "diffusion":
         return plan.with_settings(averaging=0.99)
     if method == "st-lstm" and scale != "smoke":
-        return plan.with_settings(steps=steps // 5, learning_rate=4 * rate)
+        return plan.with_settings(steps=steps // 6, learning_rate=4 * rate)
     if method == "autoencoder" and task == "depth":
-        return plan.with_settings(optimiser="lamb", learning_rate=2e-2)
+        return plan.with_settings(
+            steps=steps // (1 + (scale == "cpu")), optimiser="lamb", learning_rate=2e-2
+        )
     return plan
