@@ -18,6 +18,7 @@ else:
 from jax.experimental.multihost_utils import process_allgather  # noqa: E402
 
 import dynax  # noqa: E402
+from dynax import nn, training  # noqa: E402
 from dynax.systems import AlievPanfilov, Barkley, pacing  # noqa: E402
 from tests.helpers import assert_trees_close  # noqa: E402
 
@@ -57,4 +58,20 @@ compare(
     Barkley(),
     rng.random((7, 2, 9)),
 )
-print("agree")
+
+
+def squared(model, example, key):
+    return ((model(example[0], key) - example[1]) ** 2).mean()
+
+
+rng = np.random.default_rng(1)
+key, data = jax.random.key(0), (rng.normal(size=(32, 6, 2)), rng.normal(size=(32, 6, 1)))
+layers = [nn.BatchNorm(2), nn.Dropout(0.2), nn.Conv(2, 1, dimensions=1, key=key)]
+network = jax.tree.map(lambda leaf: np.asarray(leaf, float), nn.Sequential(layers))
+settings = training.Settings(steps=6, batch=8, check_every=3, optimiser="adam")
+shared = training.train(network, squared, data, data, settings, key=key).model
+assert not np.allclose(shared.layers[2].weight, network.layers[2].weight)
+if jax.process_count() == 1:
+    alone = training.train(network, squared, data, data, settings, key=key, devices=1).model
+    assert_trees_close(shared, alone, 1e-9)
+print("agree", f"{sum(float(np.sum(np.abs(leaf))) for leaf in jax.tree.leaves(shared)):.8f}")

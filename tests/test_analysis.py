@@ -102,3 +102,8 @@ def test_filaments_are_traced_in_order():
     assert {found[1].points[0, 0], found[1].points[-1, 0]} == {0, 15}
     assert all(np.linalg.norm(np.diff(f.points, axis=0), axis=1).max() <= 1 for f in found)
     assert analysis.filaments(np.zeros((3, 3, 3))) == []
+
+
+def test_the_divergence_survives_masses_that_nearly_underflow():
+    truth = np.array([1, 1.5e-38], np.float32)
+    assert dynax.analysis.jensen_shannon(truth, np.array([1, 0], np.float32)) == pytest.approx(0)

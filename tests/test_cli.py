@@ -105,12 +105,11 @@ def test_fit_explains_a_real_heartbeat(run, real_data):
     assert onset[28, 3] + 5 < onset[3, 28], "the wave starts at the lower left"
 
 
-def test_demo_recovers_the_model_and_forecasts(run, tmp_path):
+def test_demo_sees_beneath_the_surface_and_forecasts(run, tmp_path):
     results = run("demo")
     metrics = results["metrics"]
-    found = [metrics[name] for name in ("a", "b", "eps", "diffusion")]
-    assert found == pytest.approx([0.75, 0.06, 0.05, 0.02], rel=0.1)
-    assert min(metrics["r2_v"], metrics["r2_forecast"]) > 0.98
+    assert metrics["mae"] < 0.65 * metrics["mae_copied_surface"]
+    assert metrics["mae_forecast"] < 0.8 * metrics["mae_constant"]
     assert "figure.png" in (tmp_path / results["report"]).read_text("utf-8")
 
 

@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -29,16 +30,13 @@ def check_on_cpus(*argument_lists):
             process.kill()
     for process, output in zip(processes, outputs, strict=True):
         assert process.returncode == 0 and "agree" in output, output
+    return {re.search(r"agree (\S+)", output)[1] for output in outputs}
 
 
-def test_four_devices_give_the_values_and_gradients_of_one():
-    check_on_cpus([])
-
-
-def test_two_processes_give_the_values_and_gradients_of_one():
+def test_four_devices_and_two_processes_give_the_values_gradients_and_training_of_one():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
-    check_on_cpus([coordinator, "0"], [coordinator, "1"])
+    assert len(check_on_cpus([], [coordinator, "0"], [coordinator, "1"])) == 1
 
 
 @pytest.mark.parametrize(("devices", "message"), [(7, "share equally"), (1000, "cannot use 1000")])

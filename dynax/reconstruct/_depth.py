@@ -12,8 +12,16 @@ from dynax._errors import InputError
 from dynax.core import require_count
 from dynax.observe import Chain, Observer
 from dynax.reconstruct._medium import Medium, State, beneath_faces
-from dynax.reconstruct._random_runs import Symmetry, random_generator, symmetry_of
-from dynax.reconstruct._task import Examples, Request, Targets, Task, Windows, window_offsets
+from dynax.reconstruct._random_runs import random_generator, symmetry_of
+from dynax.reconstruct._task import (
+    Examples,
+    Request,
+    Symmetry,
+    Targets,
+    Task,
+    Windows,
+    window_offsets,
+)
 from dynax.reconstruct._windows import joined, turned
 
 
@@ -51,7 +59,7 @@ def depth(
         interval=require_count("stride", stride) * medium.every * float(system.dt),
         spacing=float(system.dx),
         layers=medium.layers,
-        is_symmetric=symmetry == "square",
+        symmetry=symmetry,
     )
     offsets = stride * np.array(task.offsets, np.int32)
 
@@ -76,7 +84,6 @@ def depth(
                     key,
                     task,
                     symmetry if is_training else "none",
-                    symmetry != "none",
                 )
                 for number, ((run, frame, state), key) in enumerate(zip(moments, keys, strict=True))
             ]
@@ -94,9 +101,8 @@ def _faces(
     key: PRNGKeyArray,
     task: Task,
     symmetry: Symmetry,
-    are_faces_alike: bool,
 ) -> tuple[Windows, Targets]:
-    faces = np.arange(movie.shape[1] if are_faces_alike else 1)
+    faces = np.arange(movie.shape[1] if task.symmetry != "none" else 1)
     with_opposites = np.stack([faces, faces ^ 1], 1)[:, : len(task.inputs)]
     windows = jnp.moveaxis(movie[frames][:, with_opposites], 1, 0)
     volumes = beneath_faces(state, movie.shape[1] // 2, task.layers or 1)[: len(faces)]

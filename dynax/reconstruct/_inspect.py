@@ -55,7 +55,10 @@ def fit_encoding(
     scaled = (np.where(np.isin(frames, instrument.stuck), np.nan, frames) - own[0]) / own[1]
     whitening = _whitening(scaled.reshape(len(scaled), -1), whitening_floor)
     limits = _limits((wanted - offset) / scale, len(task.outputs), is_simulated=bool(task.fields))
-    return Encoding(task, instrument, Scaling(*own), Scaling(offset, scale), whitening, limits)  # pyright: ignore
+    # In float64 only for such data, since a float32 transformation cannot hold them otherwise.
+    dtype = np.result_type(windows, targets)
+    inputs, outputs = (Scaling(*np.array(pair, dtype)) for pair in (own, (offset, scale)))
+    return Encoding(task, instrument, inputs, outputs, whitening, limits)  # pyright: ignore
 
 
 def _sample(examples: np.ndarray, inner: int) -> np.ndarray:

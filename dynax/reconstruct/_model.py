@@ -92,7 +92,7 @@ class Reconstructor(eqx.Module):
         task = self.task
         window = window.astype(jnp.promote_types(window.dtype, jnp.float32))
         if not task.is_blind:
-            is_averaged = task.is_symmetric and isinstance(self.network, nn.UNet)
+            is_averaged = task.symmetry != "none" and isinstance(self.network, nn.UNet)
             channels = self._averaged(window) if is_averaged else self._channels(window, key)
             layers = [task.layers] if task.layers else []
             return channels.reshape(len(self.names), *layers, *channels.shape[1:])
@@ -103,8 +103,6 @@ class Reconstructor(eqx.Module):
         return jnp.where(hidden_rows(window.shape[2:], 0), even, odd)
 
     def _averaged(self, window: Window) -> Float[Array, "channels y x"]:
-        """Over the eight symmetries of the square."""
-
         def mirrored(window: Window) -> Array:
             def one(choices: Array) -> Array:
                 return turned(
@@ -115,6 +113,8 @@ class Reconstructor(eqx.Module):
             together = None if jax.default_backend() == "cpu" else len(choices)
             return jax.lax.map(one, choices, batch_size=together).mean(0)
 
+        if self.task.symmetry == "mirror":
+            return mirrored(window)
         return (mirrored(window) + mirrored(window.mT).mT) / 2
 
     def _channels(

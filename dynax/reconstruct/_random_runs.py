@@ -1,7 +1,7 @@
 """What sources of random runs have in common: varied parameters, symmetries and failures."""
 
 from collections.abc import Mapping
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from dynax._errors import InputError
 from dynax.core import replace_parameters, require_stable
+from dynax.reconstruct._task import Symmetry
 from dynax.systems import AbstractReactionDiffusion, AbstractSystem, ElectroMechanics
 
-Symmetry = Literal["none", "mirror", "square"]
 Ranges = Mapping[str, tuple[float, float]]
 System = TypeVar("System", bound=AbstractSystem)
 

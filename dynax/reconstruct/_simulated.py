@@ -51,6 +51,8 @@ def from_simulation(
     cameras = [observers] if isinstance(observers, Observer) else list(observers) or [Chain(())]
     if not inputs or not outputs or 0 not in offsets:
         raise InputError("give at least one input and one output, and offsets that include 0")
+    # Worth its four passes only here; and a lattice of samples has no mirror image.
+    is_averaged = name == "deformation" and cameras[0].source_shape((1, 1)) == (1, 1)
     task = Task(
         name=name,
         inputs=inputs,
@@ -60,6 +62,7 @@ def from_simulation(
         fields=tuple(system.output_names()),
         interval=simulation.every * float(system.dt),
         spacing=float(getattr(system, "dx", 1)),
+        symmetry=symmetry_of(system) if is_averaged else "none",
     )
     names = tuple(dict.fromkeys(inputs + outputs))
 

@@ -11,6 +11,7 @@ from dynax._errors import InputError
 from dynax.core import require_count
 from dynax.reconstruct._plan import Plan
 
+Symmetry = Literal["none", "mirror", "square"]
 Split = Literal["training", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("training", "validation", "test")
 
@@ -35,8 +36,8 @@ class Task:
     """The distance between the outputs' cells, where it is known."""
     layers: int | None = None
     """Each output is a volume this deep beneath the frame, and needs every frame of its window."""
-    is_symmetric: bool = False
-    """Mirrored and transposed frames are as likely as the frames, so estimates average over all."""
+    symmetry: Symmetry = "none"
+    """The U-Net's estimate is the mean over the frames' mirror images, and transposes too."""
     is_blind: bool = False
     """Each cell is estimated without its own value, so noisy frames can be their own targets."""
 

@@ -7,9 +7,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from dynax._errors import InputError
-from dynax.reconstruct._random_runs import Symmetry
 from dynax.reconstruct._simulation import Runs
-from dynax.reconstruct._task import Request, Targets, Windows
+from dynax.reconstruct._task import Request, Symmetry, Targets, Windows
 
 NEAR_AN_END = 0.15
 """The share of training windows that are cut short, as at the ends of a recording."""

@@ -92,7 +92,8 @@ def train(
     curve: list[list[float]] = []
     if checkpoints is not None:
         (state, best), curve = checkpoints.resume((state, best), settings)
-    rest, validation, key = problem.spread((rest, validation, key))
+    rest, validation, bits = problem.spread((rest, validation, jax.random.key_data(key)))
+    key = jax.random.wrap_key_data(bits, impl=jax.random.key_impl(key))
     step, _, _, seconds = curve[-1] if curve else (0, 0, 0, 0)
     step, began = int(step), time.perf_counter() - seconds
     steps_per_pool = stream.steps_per_pool or settings.steps
