@@ -30,7 +30,11 @@ def compare(case: dict[str, Any], bytes_per_second: float, show: Callable[[str],
             show(f"  {name:28} not measured: {found}")
             continue
         gap = float(np.linalg.norm(found.sample - ours.sample) / np.linalg.norm(ours.sample))
-        if not gap <= case["tolerance"]:
+        if case["is_training"]:
+            show(f"  {name:28} test error {found.sample.mean():.4g}")
+            if not (ours.sample <= found.sample).all():
+                raise SystemExit(f"{case['name']}: dynax did not reach the error of {name}")
+        elif not gap <= case["tolerance"]:
             raise SystemExit(f"{case['name']}: {name} differs from dynax by {gap:.1e}")
         rate = case["updates"] / found.seconds
         rows[name] = {k: v for k, v in vars(found).items() if k != "sample"}

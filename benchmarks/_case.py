@@ -26,6 +26,8 @@ class Case:
     """The traffic of one step per pass over memory, which sets the bandwidth limit."""
     tolerance: float = 1e-3
     """How far a peer's result may be from ours, relative to its root mean square."""
+    is_training: bool = False
+    """Timed once, with compilation. Each result is a test error, and ours must be the lowest."""
 
 
 def on_gpu() -> bool:

@@ -57,6 +57,9 @@ def measure(name: str, contender: str) -> Measurement | str:
         jobs = (case.dynax if contender == "dynax" else case.peers[contender])()
     except ImportError as error:
         return str(error)
+    if case.is_training:
+        start, error = time.perf_counter(), jobs()
+        return Measurement(time.perf_counter() - start, 0.0, _peak_bytes(), np.asarray(error))
     trials = [(lap(job), lap(job), job) for job in ([jobs] if callable(jobs) else jobs)]
     first, _, job = min(trials, key=lambda trial: trial[1])
     seconds = statistics.median(lap(job) for _ in range(LAPS))

@@ -134,7 +134,8 @@ def test_bad_pairs_are_named(inputs, targets, message):
 def test_denoising_needs_no_clean_frames():
     clean = 30 * ripples(150) + np.arange(24, dtype=np.float32) * 50
     noisy = clean + np.random.default_rng(0).normal(0, 10, clean.shape).astype(np.float32)
-    model = reconstruct.learn(reconstruct.denoising(noisy, window=9), PLAN, key=KEY).model
+    plan = reconstruct.plan_for("smoke", "denoise").with_settings(steps=300)
+    model = reconstruct.learn(reconstruct.denoising(noisy, window=5), plan, key=KEY).model
     error = reconstruct.apply(model, noisy).whole()[:, 0] - clean
     assert np.sqrt(np.mean(error**2)) < 3.5
 

@@ -92,17 +92,21 @@ class Reconstructor(eqx.Module):
         task = self.task
         window = window.astype(jnp.promote_types(window.dtype, jnp.float32))
         if not task.is_blind:
-            is_averaged = task.symmetry != "none" and isinstance(self.network, nn.UNet)
-            channels = self._averaged(window) if is_averaged else self._channels(window, key)
+            channels = self._averaged(window, key)
             layers = [task.layers] if task.layers else []
             return channels.reshape(len(self.names), *layers, *channels.shape[1:])
         centre = task.offsets.index(0)
-        even, odd = jax.vmap(lambda parity: self._channels(hide(window, centre, parity)))(
+        even, odd = jax.vmap(lambda parity: self._averaged(hide(window, centre, parity), key))(
             jnp.arange(2)
         )
         return jnp.where(hidden_rows(window.shape[2:], 0), even, odd)
 
-    def _averaged(self, window: Window) -> Float[Array, "channels y x"]:
+    def _averaged(
+        self, window: Window, key: PRNGKeyArray | None
+    ) -> Float[Array, "channels *space"]:
+        if self.task.symmetry == "none" or not isinstance(self.network, nn.UNet):
+            return self._channels(window, key)
+
         def mirrored(window: Window) -> Array:
             def one(choices: Array) -> Array:
                 return turned(

@@ -31,8 +31,16 @@ NOISE: dict[Scale, Plan] = {
         FRAMES["cpu"], widths=(24, 32), patch=1, crop=32, reuse=1,
         settings=Settings(steps=10_000, batch=4, learning_rate=7e-3, weight_decay=0.01),
     ),
-    "paper": dataclasses.replace(FRAMES["paper"], widths=(48, 96, 128), patch=1, crop=256),
+    "paper": dataclasses.replace(FRAMES["paper"], widths=(32, 48, 64), blocks=1, patch=1),
 }  # fmt: skip
+
+# Noisy targets make noisy weights, so these are averaged, and the inputs' noise is not amplified.
+DENOISE: dict[Scale, Plan] = {
+    scale: dataclasses.replace(NOISE[scale], whitening_floor=1).with_settings(
+        steps=steps, learning_rate=rate, weight_decay=0.1, averaging=0.99
+    )
+    for scale, steps, rate in [("smoke", 60, 1e-2), ("cpu", 2500, 4e-3), ("paper", 10_000, 2e-3)]
+}  # pyright: ignore
 
 # Aliev-Panfilov's fronts are one cell wide, and show in the faintest changes between frames.
 DEFORMATION: dict[Scale, Plan] = {
@@ -65,13 +73,15 @@ DEPTH: dict[Scale, Plan] = {
 
 
 def plan_for(scale: Scale, task: str = "restore", method: str = "unet") -> Plan:
-    """For "noise", "deformation", "depth", or any other task.
+    """For "noise", "denoise", "deformation", "depth", or any other task.
 
     Methods whose steps cost more take fewer, so that all train for about as long.
     """
     if scale not in FRAMES:
         raise InputError(f"the scale must be one of {', '.join(FRAMES)}, not {scale!r}")
-    plan = {"noise": NOISE, "deformation": DEFORMATION, "depth": DEPTH}.get(task, FRAMES)[scale]
+    plan = {"noise": NOISE, "denoise": DENOISE, "deformation": DEFORMATION, "depth": DEPTH}.get(
+        task, FRAMES
+    )[scale]
     steps, rate = plan.settings.steps, plan.settings.learning_rate
     if method == "diffusion":
         return plan.with_settings(averaging=0.99)

@@ -121,6 +121,7 @@ def denoising(
         offsets=offsets,
         dimensions=len(runs[0].shape) - 2,
         interval=interval,
+        symmetry="mirror" if len(runs[0].shape) == 4 else "none",
         is_blind=True,
     )
     read = _Reader(runs, runs, split_runs(lengths))
