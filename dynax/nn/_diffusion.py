@@ -98,7 +98,7 @@ class Diffusion(Layer):
 
         levels = np.append(np.geomspace(MOST_NOISE, LEAST_NOISE, self.steps), 0).astype(np.float32)
         start = MOST_NOISE * jax.random.normal(key, (*x.shape[:-1], len(self.margins)), jnp.float32)
-        return jax.lax.scan(step, start, np.stack([levels[:-1], levels[1:]], 1))[0]
+        return jax.lax.scan(step, start, jnp.stack([levels[:-1], levels[1:]], 1))[0]
 
     def summary(self, x: Features, key: Key = None) -> Summary:
         """Without a key, the ensemble is that of key 0."""
@@ -123,8 +123,8 @@ class Diffusion(Layer):
     ) -> "Diffusion":
         """With intervals widened, if need be, to hold 90% of each channel of unseen examples."""
         summaries = _summaries(self, inputs, jax.random.split(key, len(inputs)))
-        low, high, targets = (np.asarray(x) for x in (summaries.low, summaries.high, targets))
-        beyond = np.maximum(low - targets, targets - high).reshape(-1, len(self.margins))
+        low, high, truth = (np.asarray(x) for x in (summaries.low, summaries.high, targets))
+        beyond = np.maximum(low - truth, truth - high).reshape(-1, len(self.margins))
         needed = [
             np.quantile(known, COVERAGE) if (known := one[~np.isnan(one)]).size else 0
             for one in beyond.T

@@ -13,7 +13,7 @@ def new_figure(rows: int, columns: int, width: float = 3.6) -> tuple[Figure, Any
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
-def limits(*arrays: Float[ArrayLike, "..."], trim: float = 0.0) -> dict[str, float]:
+def limits(*arrays: Float[ArrayLike, "..."], trim: float = 0.0) -> dict[str, Any]:
     """One colour range for several images, without the `trim` most extreme values at each end."""
     values = np.concatenate([np.ravel(array) for array in arrays])
     values = values[np.isfinite(values)]

@@ -69,7 +69,7 @@ class Reconstruction:
             return np.array(self.model.at(frames, windows))
         # The network has never seen a gap, so it is not trusted within one.
         estimates = np.array(self.model.at(_filled(frames), windows))
-        outside = missing[windows[:, centre]].any(axis=1)
+        outside = np.asarray(missing[windows[:, centre]].any(axis=1))
         inner = [1] * (estimates.ndim - outside.ndim)
         return np.where(
             outside.reshape(len(outside), *inner, *outside.shape[1:]), np.nan, estimates

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from dynax._errors import InputError
 from dynax.core import require_count
@@ -95,7 +95,7 @@ def depth(
 @eqx.filter_jit
 def _faces(
     movie: Float[Array, "time faces y x"],
-    frames: Int[Array, " frames"],
+    frames: Int[ArrayLike, " frames"],
     state: State,
     camera: Observer,
     key: PRNGKeyArray,

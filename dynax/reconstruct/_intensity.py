@@ -75,7 +75,7 @@ def on_model_scale(
         return None
     if units == "auto" and not invert:
         least = LEAST_SPAN if is_simulated else LEAST_SPAN_OF_PAIRS
-        odd = [(r, own) for r, own in zip(ranges, ends, strict=True) if not _fits(r, *own, least)]
+        odd = [(r, own) for r, own in zip(ranges, ends, strict=True) if not _fits(r, own, least)]
         if not odd:
             return None
         if not is_simulated:
@@ -97,7 +97,8 @@ def on_model_scale(
     return Rescaled(movie, sign * offset.reshape(shape), sign * gain.reshape(shape))
 
 
-def _fits(trained: Range, low: float, high: float, least_span: float) -> bool:
+def _fits(trained: Range, ends: Float[np.ndarray, " 2"], least_span: float) -> bool:
+    low, high = ends
     margin = MOST_OVERSHOOT * (trained.highest - trained.lowest)
     is_inside = trained.lowest - margin <= low and high <= trained.highest + margin
     return is_inside and high - low >= least_span * trained.narrowest

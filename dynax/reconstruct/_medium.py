@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from dynax._errors import InputError
 from dynax.core import require_count, simulate
@@ -88,7 +88,9 @@ class Medium:
         numbers = range(first, first + self.held) if split == "training" else range(self.unseen)
         if self.reach is not None:
             reach = max(reach[0], self.reach[0]), max(reach[1], self.reach[1])
-        wanted = [(split, number, reach) for number in numbers]
+        wanted: list[tuple[Split, int, tuple[int, int]]] = [
+            (split, number, reach) for number in numbers
+        ]
         for name in [name for name in self._runs if self.reach is None and name not in wanted]:
             del self._runs[name]
         self._runs.update(
@@ -143,7 +145,7 @@ _start = eqx.filter_jit(lambda system, key, shape: system.initial_state(key, sha
 
 @eqx.filter_jit
 def _skip(
-    system: AbstractReactionDiffusion, state: State, frames: Int[Array, ""], every: int
+    system: AbstractReactionDiffusion, state: State, frames: Int[ArrayLike, ""], every: int
 ) -> State:
     def advance(frame: Array, state: State) -> State:
         return simulate(system, state, every, t0=frame * every * system.dt, throw=False).final
@@ -155,7 +157,7 @@ def _skip(
 def _clip(
     system: AbstractReactionDiffusion,
     state: State,
-    frame: Int[Array, ""],
+    frame: Int[ArrayLike, ""],
     every: int,
     frames: int,
     axes: int,

@@ -55,9 +55,8 @@ class Reconstructor(eqx.Module):
         self, movie: Float[ArrayLike, "time *measured"]
     ) -> Float[Array, "estimates outputs *space"]:
         """The outputs at each of `frames_for` a movie, (time, *space) or (time, field, *space)."""
-        frames: Any = with_field_axis(
-            jnp.asarray(movie), self.task.dimensions, len(self.task.inputs)
-        )  # pyright: ignore
+        array: Any = jnp.asarray(movie)
+        frames: Any = with_field_axis(array, self.task.dimensions, len(self.task.inputs))
         wanted = np.array(self.frames_for(len(frames)))
         return self.at(frames, np.clip(wanted[:, None] + self.task.offsets, 0, len(frames) - 1))
 
@@ -80,7 +79,7 @@ class Reconstructor(eqx.Module):
         windows: Int[ArrayLike, "estimates frames"],
     ) -> Float[Array, "estimates outputs *space"]:
         """One estimate from the frames that each row names."""
-        return _at(self._unranged(), frames, windows)
+        return _at(self._unranged(), jnp.asarray(frames), jnp.asarray(windows))
 
     def estimate(
         self, window: Window, key: PRNGKeyArray | None = None
@@ -170,12 +169,8 @@ def load(folder: str | Path) -> Reconstructor:
     """A model that `dynax train` or `Reconstructor.save` wrote."""
 
     def build(description: dict[str, Any]) -> Reconstructor:
-        task, instrument = (
-            kind(
-                **{k: tuple(v) if isinstance(v, list) else v for k, v in description[name].items()}
-            )
-            for name, kind in (("task", Task), ("instrument", Instrument))
-        )
+        task = Task(**_with_tuples(description["task"]))
+        instrument = Instrument(**_with_tuples(description["instrument"]))
         inputs, outputs = (Scaling(*jnp.ones((2, n))) for n in (len(task.inputs), task.channels))
         whitening = jnp.eye(len(task.offsets) * len(task.inputs))
         encoding = Encoding(
@@ -187,3 +182,7 @@ def load(folder: str | Path) -> Reconstructor:
         return Reconstructor(encoding, network, architecture, ranges)
 
     return load_model(folder, build)
+
+
+def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in values.items()}

@@ -36,11 +36,14 @@ NOISE: dict[Scale, Plan] = {
 
 # Noisy targets make noisy weights, so these are averaged, and the inputs' noise is not amplified.
 DENOISE: dict[Scale, Plan] = {
-    scale: dataclasses.replace(NOISE[scale], whitening_floor=1).with_settings(
-        steps=steps, learning_rate=rate, weight_decay=0.1, averaging=0.99
+    scale: dataclasses.replace(plan, whitening_floor=1).with_settings(
+        steps=2500 if scale == "cpu" else plan.settings.steps,
+        learning_rate=4e-3 if scale == "cpu" else plan.settings.learning_rate,
+        weight_decay=0.1,
+        averaging=0.99,
     )
-    for scale, steps, rate in [("smoke", 60, 1e-2), ("cpu", 2500, 4e-3), ("paper", 10_000, 2e-3)]
-}  # pyright: ignore
+    for scale, plan in NOISE.items()
+}
 
 # Aliev-Panfilov's fronts are one cell wide, and show in the faintest changes between frames.
 DEFORMATION: dict[Scale, Plan] = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from dynax._errors import InputError
 from dynax.observe import Chain, Observer
@@ -108,7 +108,7 @@ def _observable(tile: tuple[int, ...], cameras: Sequence[Observer]) -> tuple[int
 def _measure(
     camera: Observer,
     clean: Float[Array, "count frames fields *space"],
-    shown: Int[Array, "count frames"],
+    shown: Int[ArrayLike, "count frames"],
     key: PRNGKeyArray,
     inputs: int,
     centre: int,
@@ -118,5 +118,5 @@ def _measure(
         each_field = jax.vmap(camera.sample_movie, (1, 0), 1)
         return each_field(window[:, :inputs], jax.random.split(key, inputs))[shown]
 
-    windows = jax.vmap(one)(clean, shown, jax.random.split(key, len(clean)))
+    windows = jax.vmap(one)(clean, jnp.asarray(shown), jax.random.split(key, len(clean)))
     return windows, clean[:, centre][:, outputs, ...]

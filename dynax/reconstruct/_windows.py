@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from dynax._errors import InputError
 from dynax.reconstruct._simulation import Runs
@@ -67,9 +67,9 @@ def clean_windows(
 @eqx.filter_jit
 def _cut(
     runs: Runs,
-    places: Int[Array, "count axes"],
-    choices: Bool[Array, "count choices"],
-    offsets: Int[Array, " frames"],
+    places: Int[ArrayLike, "count axes"],
+    choices: Bool[ArrayLike, "count choices"],
+    offsets: Int[ArrayLike, " frames"],
     tile: tuple[int, ...],
     symmetry: Symmetry,
 ) -> Float[Array, "count frames fields *tile"]:
@@ -78,6 +78,6 @@ def _cut(
             start = (place[0], place[1] + offset, jnp.int32(0), *place[2:])
             return jax.lax.dynamic_slice(runs, start, (1, 1, runs.shape[2], *tile))[0, 0]
 
-        return turned(jax.vmap(frame)(offsets), choices, len(tile), symmetry)
+        return turned(jax.vmap(frame)(jnp.asarray(offsets)), choices, len(tile), symmetry)
 
-    return jax.vmap(window)(places, choices)
+    return jax.vmap(window)(jnp.asarray(places), jnp.asarray(choices))

@@ -18,7 +18,8 @@ SHARE_OF_STEPS = {"autoencoder": 0.3, "unet": 0.3, "unet_movie": 2.5}
 def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     columns = list(chosen_methods(method, METHODS))
     columns += ["unet_movie"] * ("unet" in columns)
-    simulation = reconstruct.simulation_for(ElectroMechanics(), scale, DATA_SEED)
+    system = ElectroMechanics()  # pyright: ignore[reportCallIssue]
+    simulation = reconstruct.simulation_for(system, scale, DATA_SEED)
     rows, images = [], {}
     for column in columns:
         own, offsets = column.removesuffix("_movie"), MOVIE if column == "unet_movie" else (0,)

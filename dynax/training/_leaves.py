@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 Tree = TypeVar("Tree")
 
@@ -14,7 +14,7 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def named_arrays(tree: PyTree) -> dict[str, Array]:
+def named_arrays(tree: PyTree) -> dict[str, Any]:
     """Every array, or shape that stands for one."""
     return {
         _name(path): leaf

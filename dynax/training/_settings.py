@@ -61,7 +61,7 @@ def build_optimiser(
         0.1, 1.0, warm_up, settings.steps, end_value=float(settings.schedule == "plateau")
     )
 
-    def rate(step: jax.typing.ArrayLike) -> jax.Array:
+    def rate(step: jax.typing.ArrayLike) -> jax.typing.ArrayLike:
         return settings.learning_rate * pace * schedule(step)
 
     decay = settings.weight_decay
