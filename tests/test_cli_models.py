@@ -45,6 +45,8 @@ def test_a_restored_recording_keeps_its_layout_size_and_units(run, refuse):
     refuse("reconstruct nowhere a.nc --out b.nc", "not a model")
     run("simulate barkley --shape 8 8 8 --steps 32 --every 16 --out cube.nc")
     refuse("reconstruct model cube.nc", "cube.nc: the movie has shape")
+    np.save("row.npy", noisy[:, :1])
+    refuse("reconstruct model row.npy", "check its axes")
     Path("model/weights.npz").write_bytes(b"")
     refuse("reconstruct model a.nc --out b.nc", "copy or train it again")
 
@@ -116,6 +118,7 @@ def test_killed_training_resumes_to_the_same_weights(run, refuse, tmp_path):
         process.kill()
     refuse("reconstruct killed x.npy", "not fully trained")
     refuse(f"{command} --seed 1 --out killed", "differs in seed")
+    refuse(f"{command} --method esn --out killed", "differs in method")
     assert start("killed").wait() == start("whole").wait() == 0
     with np.load("killed/weights.npz") as resumed, np.load("whole/weights.npz") as whole:
         np.testing.assert_equal(dict(resumed), dict(whole))

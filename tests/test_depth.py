@@ -90,9 +90,10 @@ def test_a_turned_movie_gives_the_turned_volume(model, unseen):
 
 def test_another_intensity_scale_is_rescaled(model, unseen):
     movie, _ = unseen
-    job = reconstruct.apply(model, (1000 + 3000 * movie).astype(np.uint16))
-    assert job.rescaled is not None
-    assert np.abs(job.whole() - model(movie)).mean() < 0.02
+    for other in [(1000 + 3000 * movie).astype(np.uint16), 0.7 * movie + 0.2, 1.2 * movie]:
+        assert np.abs(reconstruct.apply(model, other).whole() - model(movie)).mean() < 0.02
+    noise = np.random.default_rng(0).normal(0, 0.05, movie.shape)
+    assert reconstruct.apply(model, movie + noise).rescaled is None
 
 
 def test_too_few_frames_and_wrong_axes_are_refused(model, unseen):

@@ -75,6 +75,7 @@ def test_pieces_join_into_the_whole_and_a_finer_movie_is_strided(restorer, unsee
     [
         (lambda x: x, {"dt": 0.25}, "0.25 apart"),
         (lambda x: x, {"dt": 0.001}, "longer than the movie"),
+        (lambda x: x, {"dx": 0.4}, "pixels are 0.4 apart"),
         (lambda x: x[:, 0], {}, "check its axes"),
         (lambda x: np.stack([x, x], 1), {}, "check its axes"),
         (lambda x: x * np.nan, {}, "only NaN"),
@@ -138,6 +139,22 @@ def test_denoising_needs_no_clean_frames():
     model = reconstruct.learn(reconstruct.denoising(noisy, window=5), plan, key=KEY).model
     error = reconstruct.apply(model, noisy).whole()[:, 0] - clean
     assert np.sqrt(np.mean(error**2)) < 3.5
+    noisy[:, :3] = np.nan
+    model = reconstruct.learn(reconstruct.denoising(noisy, window=5), SMOKE, key=KEY).model
+    masked = reconstruct.apply(model, noisy).whole()[:, 0]
+    np.testing.assert_array_equal(np.isnan(masked), np.isnan(noisy))
+
+
+def test_uncertainty_is_in_the_recordings_units_and_a_rare_gap_does_not_stop_training():
+    clean = ripples(60, (16, 16))
+    noisy = clean + np.random.default_rng(0).normal(0, 0.2, clean.shape).astype(np.float32)
+    noisy[49, 4:8, 4:8] = np.nan
+    examples = reconstruct.pairs(noisy, clean, window=1)
+    model = reconstruct.learn(examples, SMOKE, method="diffusion", key=KEY).model
+    value, spread, low, high = reconstruct.apply(model, noisy[:2], units="camera").whole()[0]
+    counts = reconstruct.apply(model, 900 - 50 * noisy[:2], invert=True, units="camera").whole()[0]
+    wanted = [900 - 50 * value, 50 * spread, 900 - 50 * high, 900 - 50 * low]
+    np.testing.assert_allclose(counts, wanted, atol=0.05)
 
 
 @hypothesis.given(strategies.lists(strategies.integers(5, 300), min_size=1, max_size=12))

@@ -113,6 +113,9 @@ def _recorded(options: Namespace, files: contextlib.ExitStack) -> Examples:
 
     paths = options.inputs if options.task == "pairs" else options.recordings
     inputs = opened(paths, options.variable, options.axes)
+    for movie in inputs:
+        if movie.dt and inputs[0].dt and not math.isclose(movie.dt, inputs[0].dt, rel_tol=0.02):
+            raise InputError(f"{movie.path} has another frame rate than {paths[0]}; resample it")
     shared = {
         "dimensions": len(inputs[0].shape) - 2,
         "window": options.window,

@@ -118,6 +118,7 @@ def reconstruct_options(add: Add) -> None:
     add("model", type=Path, help="a folder from `dynax train`")
     recording_options(add)
     add("--dt", type=positive, help="time between frames (default: the file's, or the model's)")
+    add("--dx", type=positive, help="distance between pixels (default: the same)")
     add(
         "--units", choices=("auto", "model", "camera"), default="auto",
         help="model: take the recording as it is, unchecked; camera: map its range onto the "

@@ -35,21 +35,23 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         ) as movie,
         io.new_files(out, figure, force=options.force) as drafts,
     ):
-        dt, layout = options.dt or movie.dt, movie.layout
+        dt, dx, layout = options.dt or movie.dt, options.dx or movie.dx, movie.layout
+        known_dx = None if dx == 1 and not options.dx else dx  # coordinates that only count pixels
         with about(options.recording):
-            job = reconstruct.apply(model, movie, dt=dt, units=options.units, invert=options.invert)
+            job = reconstruct.apply(
+                model, movie, dt=dt, dx=known_dx, units=options.units, invert=options.invert
+            )
         if task.layers:
             layout = "tfzyx" if options.all_frames else "fzyx"
             latest = max(task.offsets) == 0 < -min(task.offsets)
             one = job.frames[-1:] if latest else job.frames[:1]
             job = job if options.all_frames else dataclasses.replace(job, frames=one)
         first: list[np.ndarray] = []
-        dx = movie.dx / model.encoding.instrument.enlarge if movie.dx else task.spacing or 1.0
         io.write_fields(
             drafts[0],
             _pieces(job, first),
             times=movie.times(dt or task.interval or 1.0)[job.frames.start : job.frames.stop],
-            dx=dx,
+            dx=dx / model.encoding.instrument.enlarge if dx else task.spacing or 1.0,
             attributes={"task": task.name, "recording": options.recording.resolve().name},
             layout=layout,
             force=True,

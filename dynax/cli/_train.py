@@ -25,15 +25,15 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         examples = examples_for(options, plan, files)
         checkpoints = Checkpoints(out / CHECKPOINTS, _job(options), replace=options.force)
         # Unfinished training has already been allowed to replace what is there.
-        force = options.force or checkpoints.exist()
+        force = options.force or checkpoints.can_resume(plan.settings)
         io.require_free(out / DESCRIPTION, out / WEIGHTS, figure, force=force)
         model, history = reconstruct.learn(
             examples, plan, method=options.method, key=key, checkpoints=checkpoints, progress=True
         )
+        model.save(out, force=force)
         tested = reconstruct.evaluate(model, examples, plan, key=test_key)
     with io.new_files(figure, force=force) as (draft,):
         plot.training_figure(_images(model.task, tested), history).savefig(draft)
-        model.save(out, force=force)
     checkpoints.remove()
 
     errors, plain = (

@@ -79,8 +79,14 @@ class Reconstruction:
         estimates = estimates.astype(float_type(self.movie), copy=False)
         is_restored = self.model.encoding.instrument.restores and not self.model.task.layers
         if self.rescaled is not None and is_restored:
-            restored = estimates[:, : self.movie.shape[1]]
-            restored[:] = restored * self.rescaled.gain + self.rescaled.offset
+            gain, offset = self.rescaled.gain, self.rescaled.offset
+            statistics = len(self.model.names) // len(self.model.task.outputs)
+            values, *uncertainty = (x[:, : len(gain)] for x in np.split(estimates, statistics, 1))
+            values[:] = values * gain + offset
+            if uncertainty:
+                spread, low, high = uncertainty
+                spread *= np.abs(gain)
+                low[:], high[:] = np.sort([low * gain + offset, high * gain + offset], axis=0)
         return estimates
 
 
@@ -95,6 +101,7 @@ def apply(
     movie: Frames,
     *,
     dt: float | None = None,
+    dx: float | None = None,
     units: Units = "auto",
     invert: bool = False,
 ) -> Reconstruction:
@@ -105,6 +112,7 @@ def apply(
     Args:
         movie: (time, *space), (time, field, *space), or from `dynax.io.open_recording`.
         dt: The time between frames, in the model's units; by default the model's own.
+        dx: The distance between pixels, in the model's units, if it is known.
         units: "model" takes the values as they are, and "camera" maps their range onto the
             model's. "auto" does the first if the ranges agree.
         invert: The signal falls where the model's rises.
@@ -113,6 +121,15 @@ def apply(
     movie = with_field_axis(movie, task.dimensions, len(task.inputs))
     if 0 in movie.shape or (task.is_blind and movie.shape[2] < LEAST_SIDE):
         raise InputError(f"a movie of shape {movie.shape} is too small; check its axes")
+    if (
+        dx
+        and task.spacing
+        and not math.isclose(dx, own := task.spacing * instrument.enlarge, rel_tol=0.05)
+    ):
+        raise InputError(
+            f"the pixels are {dx:g} apart, but the model reads pixels {own:g} apart; train it for "
+            "this spacing, or give the spacing in the model's units with --dx"
+        )
     stride = _stride(model, dt)
     frames = model.frames_for(movie.shape[0], stride)
     if stride > 1 and stride * (len(task.offsets) - 1) >= movie.shape[0]:
@@ -133,6 +150,7 @@ def apply(
         units=units,
         invert=invert,
         is_simulated=bool(task.fields),
+        is_surface=bool(task.layers),
     )
     if task.fields and len(task.offsets) > 1 and units != "model":
         middle = frames[len(frames) // 2] + stride * np.array(task.offsets)

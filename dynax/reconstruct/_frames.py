@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from dynax._errors import InputError
+from dynax.io import OpenRecording
 
 CELLS_AT_ONCE = 2**24
 LEAST_GAIN = 0.6
@@ -26,12 +27,15 @@ class Frames(Protocol):
 
 def with_field_axis(movie: Frames, dimensions: int, fields: int | None = None) -> Frames:
     """A movie as (time, field, *space). One with a single field may come without that axis."""
-    if len(movie.shape) == dimensions + 1 and fields in (1, None):
+    may_lack_it = fields in (1, None) and not isinstance(movie, OpenRecording)
+    if len(movie.shape) == dimensions + 1 and may_lack_it:
         return movie[:][:, None]
     if len(movie.shape) != dimensions + 2 or fields not in (None, movie.shape[1]):
         wanted = ["time", *[f"{fields} fields"] * (fields not in (1, None)), *"zyx"[-dimensions:]]
+        is_lone = isinstance(movie, OpenRecording) and movie.shape[1] == 1
+        shape = (movie.shape[0], *movie.shape[1 + is_lone :])
         raise InputError(
-            f"the movie has shape {movie.shape}, where ({', '.join(wanted)}) is needed; check its "
+            f"the movie has shape {shape}, where ({', '.join(wanted)}) is needed; check its "
             "axes and fields"
         )
     return movie
@@ -84,4 +88,5 @@ def levelled(movie: Frames) -> Rescaled:
     usual = [field[field > 0].mean() if field.any() else 1 for field in variance]
     # A pixel that holds only noise must not be raised to the height of a signal.
     floor = LEAST_GAIN**2 * np.reshape(usual, (-1, *[1] * (variance.ndim - 1)))
-    return Rescaled(movie, origin[0] + mean, np.sqrt(np.maximum(variance, floor)))
+    offset = np.where(sums[0] > 0, origin[0] + mean, np.nan)  # a masked pixel stays masked
+    return Rescaled(movie, offset, np.sqrt(np.maximum(variance, floor)))

@@ -1,10 +1,12 @@
 """Tell whether a recording is on the intensity scale that a model was trained on."""
 
 import dataclasses
+import functools
 from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
+from scipy import ndimage
 
 from dynax._errors import InputError
 from dynax.reconstruct._frames import Frames, Rescaled, read_frames
@@ -16,6 +18,7 @@ SAMPLED_FRAMES = 16
 TAIL = 0.005
 MOST_OVERSHOOT = 0.25
 LEAST_SPAN = 0.6
+PLATEAU_CELLS, MOST_PLATEAU_SHIFT = 5, 0.06
 LEAST_SPAN_OF_PAIRS = 0.05
 
 
@@ -32,14 +35,21 @@ class Range:
     """The span of the faintest tenth of examples."""
 
 
-def ranges_of(windows: Windows) -> tuple[Range, ...]:
+def ranges_of(windows: Windows, *, is_surface: bool) -> tuple[Range, ...]:
     found = []
     for field in np.moveaxis(np.asarray(windows), 2, 0):
         examples = field[:: max(1, len(field) // 256)]
+        if is_surface:
+            examples = _plateaus(field[:: len(field) // 32 + 1, :: field.shape[1] // 4 + 1])
         lows, highs = np.array([_ends(one) for one in examples if not np.isnan(one).all()]).T
         ends = np.median(lows), np.median(highs), lows.min(), highs.max()
         found.append(Range(*map(float, (*ends, np.quantile(highs - lows, 0.1)))))
     return tuple(found)
+
+
+def _plateaus(frames: np.ndarray) -> np.ndarray:
+    """Without the noise, which would widen the range."""
+    return ndimage.median_filter(frames, PLATEAU_CELLS, axes=(-2, -1))
 
 
 def _ends(values: np.ndarray) -> Float[np.ndarray, " 2"]:
@@ -56,11 +66,13 @@ def on_model_scale(
     units: Units,
     invert: bool,
     is_simulated: bool,
+    is_surface: bool,
 ) -> Rescaled | None:
     """The movie on the model's scale, or None if it is already.
 
     A simulator's units are arbitrary, so a recording may be mapped onto them. The users' own
-    pairs have units that mean something, so other values are refused.
+    pairs have units that mean something, so other values are refused. A movie of a surface
+    shows both rest and excitation, so its two levels must match closely.
     """
     if units not in ("auto", "model", "camera"):
         raise InputError(f"the units must be auto, model or camera, not {units!r}")
@@ -68,14 +80,15 @@ def on_model_scale(
     fields = np.moveaxis(read_frames(movie, chosen), 1, 0) * (-1 if invert else 1)
     if any(np.isnan(field).all() for field in fields):
         raise InputError("the recording holds only NaN, so there is nothing to use")
-    ends = np.array([_ends(field) for field in fields])
+    ends = np.array([_ends(_plateaus(field) if is_surface else field) for field in fields])
     if units == "model" and invert:
         raise InputError("a recording in the model's units cannot be inverted; drop one option")
     if units == "model":
         return None
     if units == "auto" and not invert:
         least = LEAST_SPAN if is_simulated else LEAST_SPAN_OF_PAIRS
-        odd = [(r, own) for r, own in zip(ranges, ends, strict=True) if not _fits(r, own, least)]
+        fits = _has_levels if is_surface else functools.partial(_fits, least_span=least)
+        odd = [(r, own) for r, own in zip(ranges, ends, strict=True) if not fits(r, own)]
         if not odd:
             return None
         if not is_simulated:
@@ -102,6 +115,11 @@ def _fits(trained: Range, ends: Float[np.ndarray, " 2"], least_span: float) -> b
     margin = MOST_OVERSHOOT * (trained.highest - trained.lowest)
     is_inside = trained.lowest - margin <= low and high <= trained.highest + margin
     return is_inside and high - low >= least_span * trained.narrowest
+
+
+def _has_levels(trained: Range, ends: Float[np.ndarray, " 2"]) -> bool:
+    shift = np.abs(ends - (trained.low, trained.high)).max()
+    return shift <= MOST_PLATEAU_SHIFT * (trained.high - trained.low)
 
 
 def _stuck_levels(field: np.ndarray) -> Float[np.ndarray, " 2"] | None:

@@ -57,7 +57,7 @@ def learn(
     sample = load("training", 0)
     is_raw = chosen is None or chosen.is_raw
     encoding = fit_encoding(task, *sample, is_raw=is_raw, whitening_floor=plan.whitening_floor)
-    ranges, first = ranges_of(sample[0]), [encode(encoding, *sample)]
+    ranges, first = ranges_of(sample[0], is_surface=bool(task.layers)), [encode(encoding, *sample)]
     del sample
     validation = encode(encoding, *load("validation", 0))
     if chosen is None:

@@ -91,8 +91,9 @@ class Medium:
         wanted: list[tuple[Split, int, tuple[int, int]]] = [
             (split, number, reach) for number in numbers
         ]
-        for name in [name for name in self._runs if self.reach is None and name not in wanted]:
-            del self._runs[name]
+        for name in self._runs.keys() - wanted:
+            if self.reach is None and name[0] == split:
+                del self._runs[name]
         self._runs.update(
             {name: self._surviving(*name) for name in wanted if name not in self._runs}
         )

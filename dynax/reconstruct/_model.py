@@ -157,6 +157,9 @@ class Reconstructor(eqx.Module):
 def _at(model: Reconstructor, frames: Array, windows: Array) -> Array:
     most = CPU_CELLS_AT_ONCE if jax.default_backend() == "cpu" else GPU_CELLS_AT_ONCE
     cells = frames[0, 0].size * model.encoding.instrument.enlarge**model.task.dimensions
+    if isinstance(model.network, nn.Diffusion):
+        cells *= model.network.members
+    cells *= model.task.layers or 1
     size = max(1, min(len(windows), most // cells))
     # Whole batches, since a remainder would be compiled separately.
     padded = jnp.pad(windows, ((0, -len(windows) % size), (0, 0)), "edge")

@@ -31,7 +31,13 @@ def encode(encoding: Encoding, windows: Windows, targets: Targets) -> Example:
     def one(pair: tuple[Array, Array]) -> Example:
         prepared = encoding.prepare(pair[0])
         residual = encoding.residual(prepared, pair[1])
-        return Example(prepared.features, residual, encoding.at_limit(pair[1]), prepared.gain)
+        if not encoding.instrument.has_gaps and not encoding.instrument.is_raw:
+            # A gap so rare that the first examples had none.
+            residual = jnp.where(
+                jnp.isnan(prepared.features).any(-1, keepdims=True), jnp.nan, residual
+            )
+        features, gain = jnp.nan_to_num(prepared.features), jnp.nan_to_num(prepared.gain)
+        return Example(features, residual, encoding.at_limit(pair[1]), gain)
 
     pool, task = jax.lax.map(one, (windows, targets), batch_size=_batch_for(targets)), encoding.task
     if not encoding.instrument.restores or task.is_blind or task.layers:

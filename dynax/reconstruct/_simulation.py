@@ -133,9 +133,9 @@ def simulation_for(system: AbstractSystem, scale: Scale = "cpu", seed: int = 0) 
     shape = system.default_shape if len(system.default_shape) < 3 else (128, 128)
     frames, runs, pools = (400, 16, 4) if is_paper else (400, 2, 8)
     if isinstance(system, BuenoOrovio):
-        transient, frames, runs, pools = (20_000, 160, 8, 4) if is_paper else (5000, 130, 3, None)
+        transient, frames, runs, pools = (20_000, 160, 8, 24) if is_paper else (5000, 130, 3, None)
     elif isinstance(system, ElectroMechanics):
-        transient, frames, runs, pools = (6250, 1000, 32, 4) if is_paper else (3000, 3600, 2, 32)
+        transient, frames, runs, pools = (6250, 1000, 32, 24) if is_paper else (3000, 3600, 2, 32)
     if scale == "smoke":
         shape, transient, frames, runs = tuple(min(n, 48) for n in shape), 200, 40, 1
     return Simulation(

@@ -26,8 +26,8 @@ FIRST_AUTHOR = {
 SHALLOW = 16
 NOISE, MISMATCH = 0.05, 0.1
 CPU_TEST_SHAPE, CPU_TEST_CUBES = (96, 96, 96), 3
-CPU_SHARE = 0.12
-"""Of a full training, for each of the many models that a CPU compares."""
+SHARES = {"smoke": 1, "cpu": 0.12, "paper": 0.3}
+"""Of a full training, for each of the many models. A GPU trains the headline cases fully."""
 
 
 class View(NamedTuple):
@@ -91,7 +91,8 @@ def _cells(label: str, errors: np.ndarray) -> Cells:
 
 def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     methods, bench = chosen_methods(method, METHODS), _bench(scale)
-    share = CPU_SHARE if scale == "cpu" else 1
+    share = SHARES[scale]
+    headline = share if scale == "cpu" else 1
     grid: dict[str, Cells] = {}
     curves, rows, others = {}, [], {}
     for window in [8] if scale == "smoke" else FIRST_AUTHOR:
@@ -104,7 +105,7 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
         }
         own_curves = curves[f"T = {window}"] = {"first author": (DEPTHS, published)}
         for own in methods:
-            model, seconds = bench.train(own, View(window), share)
+            model, seconds = bench.train(own, View(window), headline if window == 32 else share)
             tested = bench.score(model, View(window))
             errors, times = (
                 tested.by_depth(),
@@ -118,7 +119,7 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     for name, errors in _baselines(tested).items():  # pyright: ignore
         grid[name] = _cells(name.replace("_", " ").capitalize(), errors)
     if "unet" in methods:
-        others = _beyond_the_paper(bench, share, model, View(window))  # pyright: ignore
+        others = _beyond_the_paper(bench, headline, model, View(window))  # pyright: ignore
 
     layers = bench.test.layers
     headings = {f"d{depth}": str(depth) for depth in DEPTHS if depth < layers}
@@ -132,11 +133,11 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
         f"Trained on cubes of {bench.training.shape[0]}³ cells, and tested on "
         f"{6 * bench.test.unseen} faces of unseen cubes of {bench.test.shape[0]}³. The target "
         "is at the first of T frames. The first author's figures are an ST-LSTM's, on 120³. "
-        + f"Each model has {share:.0%} of `dynax train`'s steps, unless fully trained."
-        * (share < 1)
+        f"Models have {share:.0%} of their full training; at T = 32 and from the long movie, "
+        f"{headline:.0%}."
     )
     figure = curves_figure(curves, xlabel="depth", ylabel="mean absolute error")
-    return Report("From surface to depth", text.strip(), rows, figure, "Aim", tables)
+    return Report("From surface to depth", text, rows, figure, "Aim", tables)
 
 
 def _baselines(tested: Tested) -> dict[str, np.ndarray]:
@@ -158,7 +159,7 @@ def _beyond_the_paper(
         return model
 
     if bench.scale != "smoke":
-        add("past", "32 past frames", PAST, share)
+        add("past", "32 past frames", PAST, SHARES[bench.scale])
         add("long", "48 frames, 64 steps apart", LONG_MOVIE, share)
     if share < 1:
         model = add("full", "T = 32, fully trained", view, 1)

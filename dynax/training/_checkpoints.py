@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,9 +32,9 @@ class Checkpoints:
     replace: bool = False
     """Discard checkpoints of another job, or damaged ones, instead."""
 
-    def exist(self) -> bool:
-        """Whether training has begun, and has not been cleared away."""
-        return any(Path(self.folder).glob("step_[0-9]*"))
+    def can_resume(self, settings: Settings) -> bool:
+        """Whether this job has a whole checkpoint. Another job's is refused."""
+        return bool(self._notes(settings))
 
     def resume(self, start: Tree, settings: Settings) -> tuple[Tree, Curve]:
         """The last saved state and its loss curve; or else `start`, and an empty one."""
@@ -67,20 +68,29 @@ class Checkpoints:
             folder.rmdir()
 
     def _restore(self, start: Tree, settings: Settings) -> tuple[Tree, Curve]:
-        if not self.exist():
+        notes = self._notes(settings)
+        if not notes:
             return start, []
         import orbax.checkpoint as ocp
 
-        with self._manager() as manager:
-            step = manager.latest_step()
-            if step is None:
-                return start, []
-            with naming_damage(Path(self.folder), "a checkpoint", "use --force to start afresh"):
-                notes = manager.restore(step, args=ocp.args.Composite(notes=ocp.args.JsonRestore()))
-                self._check(notes["notes"], settings)
-                wanted = ocp.args.StandardRestore(named_arrays(start))
-                arrays = manager.restore(step, args=ocp.args.Composite(arrays=wanted))["arrays"]
-        return with_arrays(start, arrays), notes["notes"]["curve"]
+        arrays = self._read(arrays=ocp.args.StandardRestore(named_arrays(start)))["arrays"]
+        return with_arrays(start, arrays), notes["curve"]
+
+    def _notes(self, settings: Settings) -> Mapping[str, Any]:
+        if not any(re.fullmatch(r"step_\d+", path.name) for path in Path(self.folder).glob("*")):
+            return {}
+        import orbax.checkpoint as ocp
+
+        notes = self._read(notes=ocp.args.JsonRestore())["notes"]
+        self._check(notes, settings)
+        return notes
+
+    def _read(self, **items: Any) -> Any:
+        import orbax.checkpoint as ocp
+
+        damage = naming_damage(Path(self.folder), "a checkpoint", "use --force to start afresh")
+        with self._manager() as manager, damage:
+            return manager.restore(manager.latest_step(), args=ocp.args.Composite(**items))
 
     def _check(self, notes: Mapping[str, Any], settings: Settings) -> None:
         if notes["format"] > FORMAT_VERSION:
