@@ -51,3 +51,12 @@ def refuse(capsys, tmp_path, monkeypatch):
         assert sorted(tmp_path.rglob("*")) == before
 
     return refuse
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """Each compiled kernel holds memory maps, and Linux ends a process that has 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()

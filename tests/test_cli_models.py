@@ -46,7 +46,7 @@ def test_a_restored_recording_keeps_its_layout_size_and_units(run, refuse):
     run("simulate barkley --shape 8 8 8 --steps 32 --every 16 --out cube.nc")
     refuse("reconstruct model cube.nc", "cube.nc: the movie has shape")
     np.save("row.npy", noisy[:, :1])
-    refuse("reconstruct model row.npy", "check its axes")
+    refuse("reconstruct model row.npy --axes tyx", "check its axes")
     Path("model/weights.npz").write_bytes(b"")
     refuse("reconstruct model a.nc --out b.nc", "copy or train it again")
 

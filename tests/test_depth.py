@@ -60,8 +60,8 @@ def test_another_system_is_filmed_with_noise_on_its_surface_only():
 @pytest.fixture(scope="module")
 def model():
     source = medium(shape=(8, 32, 32), transient=(800, 900), held=12, targets=8)
-    plan = dataclasses.replace(PLAN, cells=128 * 32**2, reuse=10).with_settings(
-        steps=1500, check_every=750
+    plan = dataclasses.replace(PLAN, widths=(32, 32), cells=128 * 32**2, reuse=3).with_settings(
+        steps=4000, check_every=2000
     )
     return reconstruct.learn(reconstruct.depth(source, window=12), plan, key=KEY).model
 
