@@ -80,7 +80,7 @@ class Reconstruction:
         is_restored = self.model.encoding.instrument.restores and not self.model.task.layers
         if self.rescaled is not None and is_restored:
             gain, offset = self.rescaled.gain, self.rescaled.offset
-            statistics = len(self.model.names) // len(self.model.task.outputs)
+            statistics = len(self.model.endings)
             values, *uncertainty = (x[:, : len(gain)] for x in np.split(estimates, statistics, 1))
             values[:] = values * gain + offset
             if uncertainty:

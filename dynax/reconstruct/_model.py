@@ -43,12 +43,15 @@ class Reconstructor(eqx.Module):
         return self.encoding.task
 
     @property
+    def endings(self) -> tuple[str, ...]:
+        """One for each block of `names`."""
+        is_uncertain = isinstance(self.network, nn.Diffusion)
+        return ("", "_spread", "_low", "_high") if is_uncertain else ("",)
+
+    @property
     def names(self) -> tuple[str, ...]:
         """The outputs; then, from a diffusion model, their spreads and 90% intervals."""
-        endings = (
-            ("", "_spread", "_low", "_high") if isinstance(self.network, nn.Diffusion) else ("",)
-        )
-        return tuple(name + ending for ending in endings for name in self.task.outputs)
+        return tuple(name + ending for ending in self.endings for name in self.task.outputs)
 
     @keeps_precision
     def __call__(

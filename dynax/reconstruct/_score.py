@@ -52,7 +52,7 @@ def evaluate(model: Reconstructor, examples: Examples, plan: Plan, *, key: PRNGK
     count, length = np.shape(windows)[:2]
     frames, rows = windows.reshape(-1, *windows.shape[2:]), np.arange(count * length)  # pyright: ignore
     estimate = np.asarray(model.at(frames, rows.reshape(count, length)))
-    estimate, *uncertainty = np.split(estimate, len(model.names) // len(task.outputs), axis=1)
+    estimate, *uncertainty = np.split(estimate, len(model.endings), axis=1)
     truth, guess = (
         np.reshape(x, estimate.shape) for x in (targets, _guesses(model.encoding, windows))
     )

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from dynax import reconstruct
-from dynax.analysis import jensen_shannon
+from dynax.analysis import jensen_shannon, mae
 from dynax.plot import comparison_figure
 from dynax.studies._methods import LABELS, chosen_methods, trained
 from dynax.studies._report import Report, Scale, Table
@@ -32,15 +32,14 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
             for index, name in enumerate(outputs):
                 truth, estimate = tested.truth[:, index], tested.estimate[:, index]
                 key, label = f"{name}_from_{inputs}", f"{name} from {', '.join(inputs)}"
-                versions = {own: estimate, "constant": np.full_like(truth, np.median(truth))}
-                for column, values in versions.items():
-                    divergence = _divergence(
-                        truth, values if column == own else np.ones_like(truth)
-                    )
-                    divergences.setdefault(key, {"label": label})[column] = divergence
-                    errors.setdefault(key, {"label": label})[column] = float(
-                        np.abs(values - truth).mean()
-                    )
+                divergences.setdefault(key, {"label": label}).update(
+                    {own: _divergence(truth, estimate)},
+                    constant=_divergence(truth, np.ones_like(truth)),
+                )
+                errors.setdefault(key, {"label": label}).update(
+                    {own: float(mae(truth, estimate))},
+                    constant=float(mae(truth, np.median(truth))),
+                )
                 if inputs == "u":
                     images[label] = {"truth": truth[0], LABELS[own]: estimate[0]}
     headings = {"constant": "Constant"} | {own: LABELS[own] for own in methods}
