@@ -10,8 +10,11 @@ if TYPE_CHECKING:
     from dynax import (
         analysis,
         assimilation,
+        cameras,
         core,
+        discover,
         feedback,
+        forecast,
         io,
         nn,
         observe,
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
         stencil,
         studies,
         systems,
+        tracking,
         training,
     )
     from dynax.assimilation import Fit, assimilate
@@ -35,9 +39,12 @@ __all__ = [
     "analysis",
     "assimilate",
     "assimilation",
+    "cameras",
     "core",
+    "discover",
     "ensemble",
     "feedback",
+    "forecast",
     "io",
     "nn",
     "observe",
@@ -48,6 +55,7 @@ __all__ = [
     "stream",
     "studies",
     "systems",
+    "tracking",
     "training",
     "which_path",
 ]

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 Add = Callable[..., Any]
+Commands = dict[str, tuple[str, str, Callable[[Add], None]]]
+"""By name: a summary, the help of --out, and a function that declares the other arguments."""
 
 SYSTEMS = {
     "aliev-panfilov": "AlievPanfilov",

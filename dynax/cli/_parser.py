@@ -7,10 +7,12 @@ from typing import Any, NoReturn
 
 from dynax._errors import InputError
 from dynax._version import __version__
+from dynax.cli import _camera_options, _discover_options, _forecast_options, _tracking_options
 from dynax.cli._model_options import TASKS, reconstruct_options
 from dynax.cli._options import (
     SYSTEMS,
     Add,
+    Commands,
     count,
     positive,
     recording_options,
@@ -19,7 +21,23 @@ from dynax.cli._options import (
     whole,
 )
 
-STUDIES = ("cross-estimate", "cylinder", "deformation", "depth", "feedback", "lyapunov", "restore")
+STUDIES = (
+    "convection",
+    "cross-estimate",
+    "cylinder",
+    "deformation",
+    "depth",
+    "electrotaxis",
+    "feedback",
+    "flock",
+    "kuramoto-sivashinsky",
+    "lorenz96",
+    "lyapunov",
+    "pipe-flow",
+    "restore",
+    "spiral-forecast",
+    "wake-forecast",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -122,13 +140,10 @@ def _maps(add: Add) -> None:
 def _study(add: Add) -> None:
     add("name", choices=STUDIES, metavar="NAME", help=", ".join(STUDIES))
     scale_option(add)
-    add(
-        "--method",
-        help="run one of the study's methods: unet, autoencoder, esn, st-lstm or diffusion",
-    )
+    add("--method", help="run one of the study's methods, such as unet, esn or hybrid")
 
 
-_COMMANDS: dict[str, tuple[str, str, Callable[[Add], None]]] = {
+_COMMANDS: Commands = {
     "demo": (
         "learn to see beneath a surface, and forecast what lies there",
         "the report's folder (default: dynax-demo)",
@@ -154,5 +169,9 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[Add], None]]] = {
         ".nc or .npy (default: RECORDING-reconstructed.nc, in the current folder)",
         reconstruct_options,
     ),
+    **_forecast_options.COMMANDS,
+    **_camera_options.COMMANDS,
+    **_tracking_options.COMMANDS,
+    **_discover_options.COMMANDS,
     "study": ("repeat a published experiment", "the report's folder (default: dynax-NAME)", _study),
 }

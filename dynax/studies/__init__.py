@@ -1,26 +1,38 @@
-"""Published experiments, and the demonstration."""
+"""Published experiments, and the demonstration. Each is loaded when it is first used."""
 
-from dynax.studies._cross_estimate import run as cross_estimate
-from dynax.studies._cylinder import run as cylinder
-from dynax.studies._deformation import run as deformation
-from dynax.studies._demo import run as demo
-from dynax.studies._depth import run as depth
-from dynax.studies._feedback import run as feedback
-from dynax.studies._lyapunov import run as lyapunov
+import importlib
+from collections.abc import Callable
+
 from dynax.studies._report import Report, Row, Scale, Table
-from dynax.studies._restore import run as restore
 
-__all__ = [
-    "Report",
-    "Row",
-    "Scale",
-    "Table",
+_STUDIES = (
+    "convection",
     "cross_estimate",
     "cylinder",
     "deformation",
     "demo",
     "depth",
+    "electrotaxis",
     "feedback",
+    "flock",
+    "kuramoto_sivashinsky",
+    "lorenz96",
     "lyapunov",
+    "pipe_flow",
     "restore",
-]
+    "spiral_forecast",
+    "wake_forecast",
+)
+
+__all__ = ["Report", "Row", "Scale", "Table"]
+__all__ += _STUDIES  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> Callable[..., Report]:
+    if name in _STUDIES:
+        return importlib.import_module(f"dynax.studies._{name}").run
+    raise AttributeError(f"module 'dynax.studies' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

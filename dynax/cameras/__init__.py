@@ -1,0 +1,1 @@
+"""Camera models, their calibration, and lines of sight."""

@@ -1,0 +1,5 @@
+"""The arguments of `dynax discover`."""
+
+from dynax.cli._options import Commands
+
+COMMANDS: Commands = {}
