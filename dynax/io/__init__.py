@@ -2,22 +2,35 @@
 
 from dynax.io._atomic import new_files, require_free
 from dynax.io._formats import naming_damage, open_arrays
+from dynax.io._frames import Frames, open_frames
+from dynax.io._journal import Journal, TrackWriter, fingerprint, resuming, writing_tracks
 from dynax.io._recording import OpenRecording, Recording, open_recording, read_recording
+from dynax.io._table import Table, open_table, read_table
 from dynax.io._vtk import write_vtk
 from dynax.io._write import FORMAT_VERSION, check_format, describe, write_fields
 
 __all__ = [
     "FORMAT_VERSION",
+    "Frames",
+    "Journal",
     "OpenRecording",
     "Recording",
+    "Table",
+    "TrackWriter",
     "check_format",
     "describe",
+    "fingerprint",
     "naming_damage",
     "new_files",
     "open_arrays",
+    "open_frames",
     "open_recording",
+    "open_table",
     "read_recording",
+    "read_table",
     "require_free",
+    "resuming",
     "write_fields",
     "write_vtk",
+    "writing_tracks",
 ]

@@ -78,7 +78,9 @@ def _read_image(path: Path) -> np.ndarray:
         is_colour = pixels.ndim == 3
     if not is_colour:
         return pixels
-    grey = pixels[..., : 3 if pixels.shape[-1] > 2 else 1].mean(axis=-1)
+    # NumPy takes a mean several times faster along the first axis than along a short last one.
+    colours = np.moveaxis(pixels, -1, 0)[: 3 if pixels.shape[-1] > 2 else 1]
+    grey = np.ascontiguousarray(colours).mean(axis=0)
     return (grey if pixels.dtype.kind == "f" else grey.round()).astype(pixels.dtype)
 
 
@@ -123,7 +125,7 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
     """The arrays in a file, or in a folder of frames or with one such file."""
     if not path.exists():
         raise InputError(f"{path} does not exist; check the path")
-    files = _files_in(path) if path.is_dir() else [path]
+    files = files_in(path) if path.is_dir() else [path]
     if len(files) > 1:
         yield {path.name: _stack_frames(files)}
         return
@@ -155,7 +157,7 @@ def _naming_damage(path: Path) -> contextlib.AbstractContextManager[None]:
     return naming_damage(path, f"a {path.suffix} file of numbers", "save or copy it again")
 
 
-def _files_in(folder: Path) -> list[Path]:
+def files_in(folder: Path) -> list[Path]:
     def is_data(path: Path) -> bool:
         is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         return path.suffix.lower() in OPENERS and path.is_file() and not is_hidden
@@ -165,7 +167,7 @@ def _files_in(folder: Path) -> list[Path]:
     files = sorted(images if len(images) > 1 else found)
     if not files:
         raise InputError(f"{folder} holds no images or array files; check the path")
-    others = [path for path in files if _series_of(path) != _series_of(files[0])]
+    others = [path for path in files if series_of(path) != series_of(files[0])]
     if others or (len(files) > 1 and len(images) <= 1):
         raise InputError(
             f"{folder} holds more than one recording, such as {files[0].relative_to(folder)} and "
@@ -174,28 +176,32 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _series_of(path: Path) -> tuple[Path, str]:
+def series_of(path: Path) -> tuple[Path, str]:
     return path.parent, re.sub(NUMBER, "#", path.name.lower())
 
 
 def _stack_frames(files: list[Path]) -> np.ndarray:
     """Decoded into a temporary file, since a recording may be larger than memory."""
-    files = _in_sequence(files)
-    first = _read_frame(files[0])
+    files = in_sequence(files)
+    first = read_frame(files[0])
     with tempfile.TemporaryFile() as store:
         for path in files:
-            frame = _read_frame(path)
-            if (frame.shape, frame.dtype) != (first.shape, first.dtype):
-                raise InputError(
-                    f"{path} is {frame.shape} {frame.dtype}, but {files[0].name} is "
-                    f"{first.shape} {first.dtype}; frames must all be alike"
-                )
-            store.write(frame.tobytes())
+            store.write(read_frame_like(path, first, files[0]).tobytes())
         store.flush()
         return np.memmap(store, first.dtype, "r", shape=(len(files), *first.shape))
 
 
-def _read_frame(path: Path) -> np.ndarray:
+def read_frame_like(path: Path, first: np.ndarray, first_path: Path) -> np.ndarray:
+    frame = read_frame(path)
+    if (frame.shape, frame.dtype) != (first.shape, first.dtype):
+        raise InputError(
+            f"{path} is {frame.shape} {frame.dtype}, but {first_path.name} is "
+            f"{first.shape} {first.dtype}; frames must all be alike in size and type"
+        )
+    return frame
+
+
+def read_frame(path: Path) -> np.ndarray:
     with _naming_damage(path):
         frame = _read_image(path)
     if frame.ndim > 2:
@@ -203,7 +209,7 @@ def _read_frame(path: Path) -> np.ndarray:
     return frame
 
 
-def _in_sequence(files: list[Path]) -> list[Path]:
+def in_sequence(files: list[Path]) -> list[Path]:
     """Frames by their number. A lost frame or a second channel would silently distort time."""
     numbers = np.array([re.findall(NUMBER, path.stem) for path in files], float)
     varying = numbers[:, np.ptp(numbers, axis=0) > 0]

@@ -1,0 +1,173 @@
+"""Work out how a text table is laid out, from its first lines."""
+
+import collections
+import csv
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dynax._errors import InputError
+
+SEPARATORS = ("\t", ";", "|", ",", " ")
+MISSING = frozenset(("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none"))
+NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf)", re.IGNORECASE)
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+class Layout(NamedTuple):
+    separator: str
+    """A space stands for any run of spaces and tabs."""
+    decimal: str
+    header: tuple[str, ...] | None
+    is_numeric: tuple[bool, ...]
+    """For each column, whether most of its cells are numbers."""
+    skipped: int
+    """The lines before the first row of data."""
+
+
+def split(lines: Iterable[str], separator: str) -> Any:
+    """A reader of each row's cells, which counts lines in `line_num`."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def find_layout(path: Path, lines: list[str]) -> Layout:
+    if not any(line.strip() for line in lines):
+        raise InputError(f"{path} is empty; save or copy it again")
+    if any("\0" in line for line in lines):
+        raise InputError(f"{path} is not a text table; export it as CSV")
+    readings = [_Reading(lines, separator) for separator in SEPARATORS]
+    best = max(readings, key=_Reading.merit)
+    if not any(best.is_numeric):
+        raise InputError(f"{path} has no rows of numbers; check the export")
+    header, skipped = best.header_and_start()
+    cells = [cell for line, row in best.rows.items() if line >= skipped for cell in row]
+    decimal = _decimal_mark(path, list(filter(NUMBER.fullmatch, cells)), best.separator)
+    return Layout(best.separator, decimal, header, best.is_numeric, skipped)
+
+
+def _is_text(cell: str) -> bool:
+    return cell.lower() not in MISSING and not NUMBER.fullmatch(cell)
+
+
+class _Reading:
+    """The first lines, as one separator splits them."""
+
+    def __init__(self, lines: list[str], separator: str) -> None:
+        self.separator, self.rows, self.comments = separator, dict[int, list[str]](), set[int]()
+        for number, line in enumerate(lines):
+            if re.match(r"\s*[#%]+(?!N/A|\d)", line):
+                self.comments.add(number)
+            bare = line.lstrip("#% ") if number in self.comments else line
+            cells = [cell.strip() for cell in next(split([bare], separator), [])]
+            if any(cells):
+                self.rows[number] = cells
+        rows = [row for line, row in self.rows.items() if line not in self.comments]
+        rows = [row for row in rows if any(map(NUMBER.fullmatch, row))]
+        widths = collections.Counter(len(row) for row in reversed(rows))
+        self.width = widths.most_common(1)[0][0] if rows else 0
+        columns = list(zip(*(row for row in rows if len(row) == self.width), strict=True))
+        numbers = [sum(bool(NUMBER.fullmatch(cell)) for cell in column) for column in columns]
+        texts = [sum(map(_is_text, column)) for column in columns]
+        self.is_numeric = tuple(n >= max(t, 1) for n, t in zip(numbers, texts, strict=True))
+        self.share = sum(numbers) / max(1, sum(numbers) + sum(texts))
+        self.coverage = widths[self.width] / max(1, len(self.rows))
+
+    def merit(self) -> tuple[float, bool, int]:
+        """A wrong separator leaves few cells that are numbers, or a header that does not fit."""
+        has_header = any(self.is_numeric) and self.header_and_start()[0] is not None
+        return round(self.share * min(1, 4 * self.coverage), 2), has_header, self.width
+
+    def header_and_start(self) -> tuple[tuple[str, ...] | None, int]:
+        data = (n for n, row in self.rows.items() if n not in self.comments and self._is_data(row))
+        first = next(data, max(self.rows))
+        if self._numbers_the_columns(first):
+            return tuple(self.rows[first]), first + 1
+        above = [n for n, row in self.rows.items() if n < first and self._may_be_header(row)]
+        if not above:
+            # A damaged first row must be complained of, not skipped as a title.
+            start = min(
+                n for n, row in self.rows.items()
+                if n == first or (n not in self.comments and self._is_mostly_numbers(row))
+            )  # fmt: skip
+            return None, start
+
+        def fit(line: int) -> tuple[bool, int, int]:
+            is_comment, names = line in self.comments, sum(map(bool, self.rows[line]))
+            return not is_comment, names, line if is_comment else -line
+
+        top = max(above, key=fit)
+        start = next(
+            n for n, row in self.rows.items()
+            if n == first or (n > top and n not in self.comments and not self._is_units(row))
+        )  # fmt: skip
+        names = self.rows[top]
+        if len(names) < self.width:
+            # Either rows end with a separator, or R has left its row names without a heading.
+            names = ["", *names] if self.rows[first][-1] else [*names, ""]
+        return tuple(names[: self.width]), start
+
+    def _in_numeric_columns(self, row: list[str]) -> list[str]:
+        return [cell for cell, is_numeric in zip(row, self.is_numeric, strict=False) if is_numeric]
+
+    def _is_mostly_numbers(self, row: list[str]) -> bool:
+        cells = [c for c in self._in_numeric_columns(row) if c and not _is_text(c)]
+        return 2 * len(cells) > sum(self.is_numeric)
+
+    def _is_data(self, row: list[str]) -> bool:
+        return self._is_mostly_numbers(row) and not any(
+            map(_is_text, self._in_numeric_columns(row))
+        )
+
+    def _is_units(self, row: list[str]) -> bool:
+        cells = [cell for cell in self._in_numeric_columns(row) if cell]
+        words = sum(map(_is_text, cells))
+        # The unit of a pure number may be written as 1.
+        return words > 0 and words + cells.count("1") == len(cells)
+
+    def _may_be_header(self, row: list[str]) -> bool:
+        names = [cell for cell in row if cell]
+        numbers = [cell for cell in names if NUMBER.fullmatch(cell)]
+        return (
+            len(row) >= self.width - 1
+            and not any(row[self.width :])
+            and (2 * len(names) > self.width or (len(row) == self.width and not row[0]))
+            and (not numbers or (len(numbers) > 1 and _counts_up(numbers)))
+        )
+
+    def _numbers_the_columns(self, line: int) -> bool:
+        """pandas heads an array's columns 0, 1, 2, which the fractions below set apart."""
+        row, below = self.rows[line], [row for n, row in self.rows.items() if n > line]
+        names = row[1:] if row[0] == "" else row
+        return (
+            line == min(self.rows)
+            and len(row) == self.width > 1
+            and names[0] == "0"
+            and _counts_up(names)
+            and bool(below)
+            and not any(cell.isdigit() for row in below for cell in row[-len(names) :])
+        )
+
+
+def _counts_up(cells: list[str]) -> bool:
+    return any(cells == [str(n + start) for n in range(len(cells))] for start in (0, 1))
+
+
+def _decimal_mark(path: Path, numbers: list[str], separator: str) -> str:
+    commas = [cell for cell in numbers if "," in cell]
+    if not commas:
+        return "."
+    points = [cell for cell in numbers if "." in cell]
+    if points:
+        raise InputError(
+            f"{path} has numbers with commas ({commas[0]}) and with points ({points[0]}); "
+            "save it with one decimal mark and no separator of thousands"
+        )
+    if separator != ";" and all(map(THOUSANDS.fullmatch, commas)):
+        raise InputError(
+            f"{path} has numbers such as {commas[0]}, whose comma may mark decimals or thousands; "
+            "save it with decimal points and no separator of thousands"
+        )
+    return ","
