@@ -2,6 +2,7 @@
 
 from dynax.stencil._conductance import conductances
 from dynax.stencil._device import on_cpu
+from dynax.stencil._indexing import sorting_order, take
 from dynax.stencil._laplacian import Offset, Stencil, choose_stencil, laplacian
 from dynax.stencil._loop import stencil_loop
 from dynax.stencil._path import Backend
@@ -20,6 +21,8 @@ __all__ = [
     "conductances",
     "laplacian",
     "on_cpu",
+    "sorting_order",
     "stencil_loop",
+    "take",
     "trace_rule",
 ]

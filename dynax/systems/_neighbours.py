@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.core import Adjoint, Parameter
-from dynax.stencil import on_cpu
+from dynax.stencil import on_cpu, sorting_order, take
 
 Columns = Sequence[Float[Array, "..."]]
 """What is known of each point: x, y, and then anything else."""
@@ -62,8 +62,8 @@ def _find_tiles(x: Array, y: Array, radius: Parameter) -> _Tiles:
     height = 1.01 * jnp.maximum(radius, extent / rows)
     row, column = (y - y.min()) / height, (x - x.min()) / height * reach
     keys = row.astype(jnp.int32) * columns + column.astype(jnp.int32)
-    order = _sorting_order(keys)
-    keys = jnp.pad(_take(keys, order), (0, -count % TILE), mode="edge").reshape(-1, TILE)
+    order = sorting_order(keys)
+    keys = jnp.pad(take(keys, order), (0, -count % TILE), mode="edge").reshape(-1, TILE)
 
     first, last = keys[:, 0], keys[:, -1]
     offsets = jnp.array([[-columns], [0], [columns]], jnp.int32)
@@ -82,7 +82,7 @@ def _walk(pair: Pair, parameters: PyTree, points: Columns, tiles: _Tiles) -> PyT
     count, empty = len(tiles.order), tiles.ends.shape[1]
     filler = [tiles.out_of_reach, *[0] * (len(points) - 1)]
     table = [
-        jnp.pad(_take(values, tiles.order), (0, -count % TILE + TILE), constant_values=fill)
+        jnp.pad(take(values, tiles.order), (0, -count % TILE + TILE), constant_values=fill)
         for values, fill in zip(points, filler, strict=True)
     ]
     table = jnp.stack([values.reshape(-1, TILE) for values in table], axis=1)
@@ -90,13 +90,13 @@ def _walk(pair: Pair, parameters: PyTree, points: Columns, tiles: _Tiles) -> PyT
     largest_group, visits = (32, 1) if on_cpu() else (4096, 16)
 
     def sum_group(members: Int[Array, " group"]) -> PyTree:
-        own = jnp.unstack(_take(table, members)[..., None], axis=1)
+        own = jnp.unstack(take(table, members)[..., None], axis=1)
         ends, shifts = tiles.ends[:, members, None], tiles.shifts[:, members, None]
 
         def sum_turn(turn: Int[Array, ""] | int) -> PyTree:
             k = turn * visits + jnp.arange(visits, dtype=jnp.int32)
             shift = jnp.where(k < ends[0], shifts[0], jnp.where(k < ends[1], shifts[1], shifts[2]))
-            others = _take(table, jnp.where(k < ends[2], k + shift, empty))
+            others = take(table, jnp.where(k < ends[2], k + shift, empty))
             others = [values.reshape(len(members), 1, -1) for values in jnp.unstack(others, axis=2)]
             return _sum_last_axis(pair(parameters, own, others))
 
@@ -105,13 +105,13 @@ def _walk(pair: Pair, parameters: PyTree, points: Columns, tiles: _Tiles) -> PyT
         return jax.lax.fori_loop(0, turns, lambda turn, sums: _add(sums, sum_turn(turn)), zeros)
 
     # Tiles with like amounts of work go together, so that one dense flock slows only itself.
-    queue = _sorting_order(tiles.ends[2])
+    queue = sorting_order(tiles.ends[2])
     groups = math.ceil(empty / largest_group)
     repeats = -empty % groups
     sums = jax.lax.map(sum_group, jnp.pad(queue, (repeats, 0), mode="edge").reshape(groups, -1))
     tile, slot = jnp.divmod(_inverse(tiles.order), TILE)
-    place = (repeats + _take(_inverse(queue), tile)) * TILE + slot
-    return jax.tree.map(lambda values: _take(values.ravel(), place), sums)
+    place = (repeats + take(_inverse(queue), tile)) * TILE + slot
+    return jax.tree.map(lambda values: take(values.ravel(), place), sums)
 
 
 _walk_with_adjoint = jax.custom_vjp(_walk, nondiff_argnums=(0,))
@@ -147,23 +147,9 @@ def _pull_back(pair: Pair, inputs: PyTree, cotangent: PyTree) -> tuple[PyTree, C
 _walk_with_adjoint.defvjp(_walk_and_keep_inputs, _pull_back)
 
 
-def _sorting_order(keys: Int[Array, " count"]) -> Int[Array, " count"]:
-    """A stable `argsort` of keys from zero on. XLA sorts one array several times faster than two,
-    so each key shares a word with its index."""
-    halves = jnp.stack([jnp.arange(len(keys), dtype=jnp.int32), keys], axis=-1)
-    with jax.enable_x64(True):
-        words = jax.lax.sort(jax.lax.bitcast_convert_type(halves, jnp.int64), is_stable=False)
-        halves = jax.lax.bitcast_convert_type(words, jnp.int32)
-    return halves[:, 0]
-
-
 def _inverse(order: Int[Array, " count"]) -> Int[Array, " count"]:
     index = jnp.arange(len(order), dtype=order.dtype)
     return jnp.zeros_like(order).at[order].set(index, unique_indices=True)
-
-
-def _take(values: Array, index: Array) -> Array:
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _add(first: PyTree, second: PyTree) -> PyTree:

@@ -1,0 +1,83 @@
+"""The centres of spots and of segmented regions."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Shaped
+
+from dynax._errors import InputError
+
+
+class Spots(NamedTuple):
+    """What one frame shows. The centre of the first pixel is at x = y = 0."""
+
+    position: Float[np.ndarray, "spots axes"]
+    """x (the column), then y."""
+    mass: Float[np.ndarray, " spots"]
+    """The summed brightness above the background, or a region's number of pixels."""
+    signal: Float[np.ndarray, " spots"]
+    """The height that the threshold is compared with, or a region's label."""
+
+
+def radial_centre(patch: Float[Array, "side side"]) -> Float[Array, " 2"]:
+    """The point (x, y), from the patch's middle, that its gradients point to most nearly.
+
+    This is the least-squares centre of Parthasarathy, Nature Methods 9, 724 (2012), with weights
+    that fade towards the rim and leave out the slopes that rise to another spot.
+    """
+    side = len(patch)
+    falling, rising = patch[1:, 1:] - patch[:-1, :-1], patch[:-1, 1:] - patch[1:, :-1]
+    gx, gy = (falling + rising).ravel(), (falling - rising).ravel()
+    scale = jnp.abs(gx).max() + jnp.abs(gy).max() + 1e-30
+    gx, gy = gx / scale, gy / scale
+    y, x = (np.indices((side - 1, side - 1), np.float32) - (side - 2) / 2).reshape(2, -1)
+    moment = gy * x - gx * y
+    terms = jnp.stack([gy * gy, gx * gy, gx * gx, gy * moment, gx * moment])
+    cx = cy = jnp.zeros((), patch.dtype)
+    for _ in range(3):
+        dx, dy = x - cx, y - cy
+        fade = jnp.maximum(1 - (dx**2 + dy**2) / (side / 2) ** 2, 0)
+        yy, xy, xx, ym, xm = (terms * jnp.where(gx * dx + gy * dy < 0, fade, 0)).sum(axis=1)
+        ridge = 1e-4 * (xx + yy) + 1e-12
+        xx, yy = xx + ridge, yy + ridge
+        cx, cy = (
+            jnp.clip(part / (xx * yy - xy**2), -side / 4, side / 4)
+            for part in (xx * ym - xy * xm, xy * ym - yy * xm)
+        )
+    return jnp.stack([cx, cy])
+
+
+def region_centres(labels: Shaped[ArrayLike, "*space"]) -> Spots:
+    """The centroid of each connected region of one value in a segmentation, in 2D or 3D.
+
+    Zero is the background. Touching regions are told apart by their values, and separate regions
+    are separate objects even where they share one.
+    """
+    from scipy import ndimage
+
+    labels = np.asarray(labels)
+    if (labels != np.round(labels.astype(float))).any():
+        raise InputError("a segmentation holds whole numbers, but this has fractions or NaN")
+    values = np.unique(labels[labels != 0])
+    ranks = np.where(labels != 0, np.searchsorted(values, labels) + 1, 0)
+    rows = [np.empty((0, labels.ndim + 2))]
+    for rank, box in enumerate(ndimage.find_objects(ranks), 1):
+        regions = np.empty(ranks[box].shape, np.int32)
+        ndimage.label(ranks[box] == rank, np.ones((3,) * labels.ndim), output=regions)
+        pixels = np.nonzero(regions)
+        region = regions[pixels] - 1
+        area = np.bincount(region)
+        centre = [np.bincount(region, p) / area + s.start for p, s in zip(pixels, box, strict=True)]
+        rows.append(np.column_stack([*centre[::-1], area, np.full(len(area), values[rank - 1])]))
+    table = np.concatenate(rows)
+    return Spots(table[:, :-2], table[:, -2], table[:, -1])
+
+
+def is_segmentation(image: Shaped[np.ndarray, "y x"]) -> bool:
+    """Whether an image is flat regions on a background of zero, as no camera's is."""
+    inside = image[:-1, :-1] != 0
+    is_flat = (image[:-1, :-1] == image[1:, :-1]) & (image[:-1, :-1] == image[:-1, 1:])
+    if not 0 < inside.sum() < 0.99 * inside.size:
+        return False
+    return bool(is_flat[inside].mean() > 0.5 and (image == np.round(image.astype(float))).all())

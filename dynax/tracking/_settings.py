@@ -1,0 +1,126 @@
+"""Choose a detector's diameter and threshold from a few of its images."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from dynax.tracking._centres import Spots
+from dynax.tracking._detect import DIAMETER_IN_SIGMAS, Detector, band
+
+SIGNIFICANCE = 5.0
+"""In standard deviations of the filtered noise: about one false spot in a million pixels."""
+FAINTEST = 0.03
+"""Of the brightest spots. It matters only where an image has next to no noise."""
+WINDOW = 384
+USUAL_DIAMETER = 7.0
+
+
+def fit_detector(
+    images: Sequence[Shaped[np.ndarray, "y x"]],
+    diameter: float | None = None,
+    threshold: float | None = None,
+    **settings: Any,
+) -> Detector:
+    """A `Detector` for images like these, with whichever of the two numbers is missing measured."""
+    detector = Detector(diameter or 1.0, 0.0, **settings)
+    prepared = []
+    for image in images:
+        values, mask = detector.prepare(image)
+        prepared.append(values if mask is None else np.where(mask, values, np.nan))
+    # A blank frame says nothing of the noise.
+    telling = [n for n, image in enumerate(prepared) if np.diff(_known(image)).any()]
+    if diameter is None:
+        diameter = _spot_diameter([prepared[n] for n in telling]) or USUAL_DIAMETER
+        detector = dataclasses.replace(detector, diameter=min(diameter, *prepared[0].shape))
+    if threshold is None:
+        levels = [_threshold(prepared[n], detector.contrast(images[n]), diameter) for n in telling]
+        noise, faintest = np.array(levels or [(1.0, 1.0)]).T
+        threshold = float(max(np.median(noise), faintest.max()))
+    return dataclasses.replace(detector, threshold=threshold)
+
+
+def locate(
+    image: Shaped[np.ndarray, "y x"], diameter: float | None = None, **settings: Any
+) -> Spots:
+    """The spots in one image. For a movie, `fit_detector` keeps the settings alike throughout."""
+    return fit_detector([image], diameter, **settings)(image)
+
+
+def pixel_noise(image: Float[np.ndarray, "y x"]) -> float:
+    """The standard deviation of white noise, from the finest detail, which spots barely have."""
+    image = image[:, : WINDOW * 2] if image.size > 4 * WINDOW**2 else image
+    detail = np.abs(_known(np.diff(np.diff(image, 2, axis=0), 2, axis=1)[::2, ::2]))
+    if not detail.size:
+        return 0.0
+    # The mean of the smaller four fifths, since grey levels make a median jump.
+    kept = int(0.8 * len(detail))
+    return float(np.partition(detail, kept)[: kept + 1].mean()) / (6 * 0.5586)
+
+
+def _known(values: np.ndarray) -> np.ndarray:
+    return values[np.isfinite(values)]
+
+
+def _threshold(image: np.ndarray, contrast: np.ndarray, diameter: float) -> tuple[float, float]:
+    """What noise can reach, and what is negligible beside the brightest spots."""
+    narrow, wide = band(diameter)
+    narrow = np.pad(narrow, (len(wide) - len(narrow)) // 2) if len(narrow) < len(wide) else wide
+    gain = np.linalg.norm(np.outer(narrow, narrow) - np.outer(wide, wide))
+    noise = gain * pixel_noise(image)
+    values = contrast[np.isfinite(image)]
+    low, middle, high = np.quantile(values[:: len(values) // 50_000 | 1], [0.16, 0.5, 0.84])
+    is_crowded = high - middle > 1.25 * (middle - low)
+    if not is_crowded:
+        # Compression and debayering correlate the noise, so the filter removes less of it. Between
+        # the spots it can be seen directly, in the curvature of the filtered image.
+        lag = max(1, round(diameter / 3))
+        kernel = np.pad(np.outer(narrow, narrow) - np.outer(wide, wide), 2 * lag)
+        expected = np.linalg.norm(_curvature(kernel, lag)) / gain
+        seen = np.abs(_known(_curvature(np.where(np.isfinite(image), contrast, np.nan), lag)))
+        if seen.size:
+            quiet = np.quantile(seen[:: len(seen) // 50_000 | 1], 0.25) / 0.3186 / expected
+            noise = max(noise, min(quiet, (high - low) / 2))
+    rounding = 1e-5 * np.abs(_known(image)).max()
+    return SIGNIFICANCE * noise, max(rounding, FAINTEST * np.quantile(values, 1 - 1e-4))
+
+
+def _curvature(image: np.ndarray, lag: int) -> np.ndarray:
+    return image[2 * lag :] - 2 * image[lag:-lag] + image[: -2 * lag]
+
+
+def _spot_diameter(images: Sequence[np.ndarray]) -> float | None:
+    """From the scale at which the Laplacian of a Gaussian responds most to each spot."""
+    from scipy import fft, ndimage
+
+    found = []
+    for image in images[:: max(1, len(images) - 1)]:
+        image = _busiest_window(image)
+        noise = pixel_noise(image)
+        image = np.where(np.isfinite(image), image, np.nanmedian(image))
+        sigmas = 0.5 * 1.25 ** np.arange(20)
+        sigmas = sigmas[: max(3, np.searchsorted(sigmas, min(image.shape) / 8))]
+        ky, kx = (np.pi * np.arange(n, dtype=np.float32) / n for n in image.shape)
+        waves, spectrum = ky[:, None] ** 2 + kx**2, np.asarray(fft.dctn(image))
+        filters = [s * waves * np.exp(-s * waves / 2) for s in (sigmas**2).tolist()]
+        responses = np.stack([np.asarray(fft.idctn(spectrum * f)) for f in filters])
+        levels = 5 * noise * np.sqrt([np.mean(f**2) for f in filters])[:, None, None]
+        is_blob = (responses == ndimage.maximum_filter(responses, 3)) & (responses > levels)
+        is_blob[[0, -1]] = False
+        scale, y, x = np.nonzero(is_blob)
+        below, top, above = (responses[scale + n, y, x] for n in (-1, 0, 1))
+        between = (above - below) / (2 * (2 * top - above - below) + 1e-30)
+        found.append(np.stack([sigmas[scale] * 1.25**between, top]))
+    sigma, strength = np.concatenate(found, axis=1) if found else np.empty((2, 0))
+    if not sigma.size:
+        return None
+    middle = np.quantile(sigma, 0.5, weights=strength**2, method="inverted_cdf")
+    return max(3.0, float(round(DIAMETER_IN_SIGMAS * middle)))
+
+
+def _busiest_window(image: np.ndarray) -> np.ndarray:
+    corners = [range(0, max(1, n - WINDOW // 2), WINDOW) for n in image.shape]
+    windows = [image[y : y + WINDOW, x : x + WINDOW] for y in corners[0] for x in corners[1]]
+    return max(windows, key=lambda part: _known(part).size and _known(part).var() * part.size)
