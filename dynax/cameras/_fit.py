@@ -1,0 +1,133 @@
+"""Cameras from the points of a target, with no starting guess."""
+
+from typing import Literal
+
+import jax
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+from jaxtyping import ArrayLike, Float
+from scipy.spatial.transform import Rotation
+
+from dynax._errors import InputError
+from dynax.cameras._models import SOLOFF_POWERS, Camera, Pinhole, Soloff, monomials
+
+FEWEST_POINTS = {"soloff": len(SOLOFF_POWERS) + 1, "pinhole": 6}
+FEWEST_FOR_DISTORTION = 20
+FLAT = 2e-3
+"""A target thinner than this share of its width is a plane, and a term that differs so little
+from the lower ones is not determined."""
+
+
+def calibrate(
+    points: Float[ArrayLike, "point 3"],
+    pixels: Float[ArrayLike, "point 2"],
+    model: Literal["soloff", "pinhole"] = "soloff",
+    *,
+    image_shape: tuple[int, int] | None = None,
+) -> Camera:
+    """The camera that takes the points (X, Y, Z) nearest to the pixels (x, y), in float64."""
+    points, pixels = np.asarray(points, float), np.asarray(pixels, float)
+    if model not in FEWEST_POINTS:
+        raise InputError(f"there is no camera model {model!r}; choose soloff or pinhole")
+    if points.shape[1:] != (3,) or pixels.shape != (len(points), 2):
+        raise InputError(
+            f"points and pixels must have shapes (n, 3) and (n, 2), not {points.shape} and "
+            f"{pixels.shape}"
+        )
+    if len(bad := np.flatnonzero(~np.isfinite(np.hstack([points, pixels])).all(1))):
+        raise InputError(
+            f"point {bad[0] + 1} has a missing or infinite value; correct or remove it"
+        )
+    if (count := len(np.unique(points, axis=0))) < FEWEST_POINTS[model]:
+        raise InputError(
+            f"a {model} camera needs {FEWEST_POINTS[model]} different points, and there are "
+            f"{count}; add points" + (", or fit a pinhole" if model == "soloff" else "")
+        )
+    if _is_flat(points):
+        raise InputError(
+            "the target points are coplanar, so they say nothing about depth; add points on a "
+            "second plane, and better a third"
+        )
+    if _is_flat(pixels):
+        raise InputError("the pixels lie on one line; check which columns hold x and y")
+    return (_soloff if model == "soloff" else _pinhole)(points, pixels, image_shape)
+
+
+def reprojection_errors(
+    camera: Camera, points: Float[ArrayLike, "point 3"], pixels: Float[ArrayLike, "point 2"]
+) -> Float[np.ndarray, "point 2"]:
+    """Each pixel minus its point's projection."""
+    return np.asarray(pixels, float) - np.asarray(camera.project(np.asarray(points, float)))
+
+
+def _is_flat(points: np.ndarray) -> bool:
+    extents = np.linalg.svd(points - points.mean(0), compute_uv=False)
+    return bool(extents[-1] <= FLAT * extents[0])
+
+
+def _soloff(points: np.ndarray, pixels: np.ndarray, image_shape: tuple[int, int] | None) -> Soloff:
+    low, high = points.min(0), points.max(0)
+    centre, scale = (high + low) / 2, (high - low) / 2
+    terms = np.asarray(monomials((points - centre) / scale, SOLOFF_POWERS))
+    # Two planes cannot tell Z² from 1. Such terms stay zero, or they would bend the space between.
+    kept = [0, 1, 2, 3]
+    for term in range(len(kept), len(SOLOFF_POWERS)):
+        own = abs(np.linalg.qr(terms[:, [*kept, term]], mode="r")[-1, -1])
+        if own > FLAT * np.sqrt(len(points)):
+            kept.append(term)
+    coefficients = np.zeros((len(SOLOFF_POWERS), 2))
+    coefficients[kept] = np.linalg.lstsq(terms[:, kept], pixels)[0]
+    return Soloff(coefficients, centre, scale, image_shape=image_shape)
+
+
+def _pinhole(
+    points: np.ndarray, pixels: np.ndarray, image_shape: tuple[int, int] | None
+) -> Pinhole:
+    matrix, rotation, translation = _direct_linear_transform(points, pixels)
+    centre = points.mean(0)
+    ahead = rotation @ centre + translation
+
+    def camera(unknowns: np.ndarray) -> Pinhole:
+        """Turned about the target's middle, which keeps the unknowns nearly independent."""
+        turn, shift, (fx, skew, cx, fy, cy), lens = np.split(unknowns, [3, 6, 11])
+        turned = Rotation.from_rotvec(turn).as_matrix() @ rotation
+        return Pinhole(
+            matrix + np.array([[fx, skew, cx], [0, fy, cy]]) * matrix[0, 0],
+            turned,
+            ahead + shift * ahead[2] - turned @ centre,
+            np.pad(lens, (0, 12 - len(lens))),
+            image_shape=image_shape,
+        )
+
+    projection = jax.jit(Pinhole.project)
+    with jax.enable_x64(True):
+        best = scipy.optimize.least_squares(
+            lambda unknowns: (np.asarray(projection(camera(unknowns), points)) - pixels).ravel(),
+            np.zeros(15 if len(points) >= FEWEST_FOR_DISTORTION else 11),
+            x_scale="jac",
+            max_nfev=200,
+        )
+    return camera(best.x)
+
+
+def _direct_linear_transform(
+    points: np.ndarray, pixels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def whitening(values: np.ndarray) -> np.ndarray:
+        transform = np.diag([*np.full(values.shape[1], 1 / values.std(0).max()), 1])
+        transform[:-1, -1] = -values.mean(0) * transform[0, 0]
+        return transform
+
+    world, image = whitening(points), whitening(pixels)
+    homogeneous = np.column_stack([points, np.ones(len(points))])
+    p, (x, y) = homogeneous @ world.T, (pixels * image[0, 0] + image[:2, 2]).T
+    equations = np.block([[p, 0 * p, -x[:, None] * p], [0 * p, p, -y[:, None] * p]])
+    solution = np.linalg.svd(equations, full_matrices=False)[2][-1].reshape(3, 4)
+    projection = np.linalg.solve(image, solution) @ world
+    projection *= np.sign(np.mean(homogeneous @ projection[2]))  # the target is in front
+    upper, rotation = scipy.linalg.rq(projection[:, :3])[:2]
+    signs = np.sign(np.diag(upper))
+    signs[1] *= np.linalg.det(signs[:, None] * rotation).round()  # a mirror goes into fy
+    upper, rotation = upper * signs, signs[:, None] * rotation
+    return upper[:2] / upper[2, 2], rotation, np.linalg.solve(upper, projection[:, 3])
