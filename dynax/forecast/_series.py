@@ -1,5 +1,6 @@
 """The data that forecasters learn from."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from jaxtyping import ArrayLike, Float
 from dynax._errors import InputError
 
 Run = Float[np.ndarray, "time fields *space"]
+PerField = Float[np.ndarray, " fields"]
 Series = Float[ArrayLike, "time fields *space"] | Sequence[Float[ArrayLike, "time fields *space"]]
 """One evenly sampled run, or a list of runs of any lengths. A frame with NaN is a gap."""
 
@@ -32,3 +34,47 @@ def as_runs(series: Series, least: int = 2) -> list[Run]:
             f"longest stretch has {max(map(len, stretches), default=0)}; record more"
         )
     return runs
+
+
+def field_scales(runs: Sequence[Run]) -> tuple[PerField, PerField]:
+    """Each field's mean and standard deviation. A constant field gets a deviation of 1."""
+    values = np.concatenate([run.swapaxes(0, 1).reshape(run.shape[1], -1) for run in runs], axis=1)
+    spread = values.std(axis=1, dtype=float)
+    return values.mean(axis=1, dtype=float), np.where(np.ptp(values, axis=1) > 0, spread, 1.0)
+
+
+def field_rms(errors: Float[np.ndarray, "time fields *space"]) -> PerField:
+    return np.sqrt(np.mean(np.square(errors, dtype=float), axis=(0, *range(2, errors.ndim))))
+
+
+def windows(
+    runs: Sequence[Run], length: int, count: int, stride: int = 1
+) -> Float[np.ndarray, "windows length fields *space"]:
+    """Up to `count` stretches, spread evenly over the runs and at least `stride` frames apart."""
+    places = [(run, at) for run in runs for at in range(0, len(run) - length + 1, stride)]
+    if not places:
+        raise InputError(f"the series is too short: no stretch has {length} frames without a gap")
+    chosen = np.linspace(0, len(places) - 1, min(count, len(places))).round().astype(int)
+    return np.stack([run[at : at + length] for run, at in (places[i] for i in chosen)])
+
+
+def split_end(runs: Sequence[Run], share: float, overlap: int = 0) -> tuple[list[Run], list[Run]]:
+    """The beginning, and the last `share` of the frames with the `overlap` that leads into it."""
+    kept = math.floor((1 - share) * sum(map(len, runs)))
+    beginning, end = [], []
+    for run in runs:
+        beginning += [run[:kept]] if kept > 0 else []
+        end += [run[max(0, kept - overlap) :]] if kept < len(run) else []
+        kept -= len(run)
+    return beginning, end
+
+
+def looks_periodic(runs: Sequence[Run]) -> bool:
+    """Whether opposite edges are as alike as neighbouring cells."""
+    frames = windows(runs, 1, 256)[:, 0].astype(float)
+    for axis in range(2, frames.ndim):
+        others = tuple(set(range(frames.ndim)) - {axis})
+        jumps = np.mean((frames - np.roll(frames, 1, axis)) ** 2, axis=others)
+        if jumps[0] > 2 * jumps[1:].max(initial=0):
+            return False
+    return frames.ndim > 2

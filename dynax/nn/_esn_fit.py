@@ -73,9 +73,23 @@ def fit_esn(
     variance of each feature.
     """
     require_positive(ridge=ridge)
+    return fit_for_ridges(network, inputs, targets, [ridge], pixels, washout, every, key)[0]
+
+
+def fit_for_ridges(
+    network: LocalESN,
+    inputs: Movies,
+    targets: Movies,
+    ridges: Sequence[float],
+    pixels: int,
+    washout: int,
+    every: int,
+    key: PRNGKeyArray,
+) -> list[LocalESN]:
+    """`fit_esn` for each ridge, at the cost of one."""
     sample = _Sample.draw(network, inputs, targets, pixels, washout, every, key)
-    readouts = _fit(network, _stack([network.reservoir]), sample, [ridge])
-    return _with_readout(network, readouts[0, 0], sample.dtype)
+    readouts = _fit(network, _stack([network.reservoir]), sample, ridges)
+    return [_with_readout(network, readout, sample.dtype) for readout in readouts[0]]
 
 
 @keeps_precision

@@ -9,6 +9,7 @@ import scipy
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from dynax.core import Adjoint, Loop, Parameter, parameter, require_positive, scan_steps
+from dynax.systems._exponential import etdrk4
 from dynax.systems._fourier import Modes, fourier_pair
 from dynax.systems._grid import AbstractGridSystem, State
 
@@ -42,32 +43,20 @@ class KuramotoSivashinsky(AbstractGridSystem):
         return self.loop(state, "forward").step(state, t)
 
     def loop(self, state: State, adjoint: Adjoint) -> Loop:
-        points, dt = state.shape[1], self.dt
+        points = state.shape[1]
         analyse, synthesise, differentiate = fourier_pair(points, state.dtype)
         k = jnp.arange(points // 2 + 1, dtype=state.dtype) * (2 * math.pi / points / self.dx)
-        growth = dt * (self.antidiffusion * k**2 - self.hyperdiffusion * k**4)
+        linear = self.antidiffusion * k**2 - self.hyperdiffusion * k**4
         steepen = -0.5 * self.advection * k
         x = jnp.arange(points, dtype=state.dtype) * self.dx
         forcing = analyse(self.forcing * jnp.cos(2 * math.pi * x / self.wavelength))
 
-        decay, half_decay = jnp.exp(growth), jnp.exp(growth / 2)
-        half = dt / 2 * _phi(growth / 2)[0]
-        phi1, phi2, phi3 = _phi(growth)
-        first, middle = dt * (phi1 - 3 * phi2 + 4 * phi3), dt * (2 * phi2 - 4 * phi3)
-        last = dt * (4 * phi3 - phi2)
-
         def drive(modes: Modes) -> Modes:
             return steepen * differentiate(synthesise(modes) ** 2) + forcing
 
-        def step(modes: Modes, _: Float[Array, ""]) -> Modes:
-            at_start = drive(modes)
-            a = half_decay * modes + half * at_start
-            at_a = drive(a)
-            at_b = drive(half_decay * modes + half * at_a)
-            at_c = drive(half_decay * a + half * (2 * at_b - at_start))
-            return decay * modes + first * at_start + middle * (at_a + at_b) + last * at_c
-
-        return Loop(scan_steps(step), lambda y: analyse(y[0]), lambda m: synthesise(m)[None])
+        step = etdrk4(linear, drive, self.dt)
+        advance = scan_steps(lambda modes, _: step(modes))
+        return Loop(advance, lambda y: analyse(y[0]), lambda modes: synthesise(modes)[None])
 
     def accurate_dt(self) -> Parameter:
         return 0.15 * self.hyperdiffusion / self.antidiffusion**2
@@ -121,17 +110,3 @@ def _fill_gaps(frame: Float[Array, " points"]) -> Float[Array, " points"]:
         (jnp.where(jnp.isnan(frame), 2 * len(frame), x), jnp.nan_to_num(frame)), num_keys=1
     )
     return jnp.interp(x, known_x, values)
-
-
-def _phi(z: Float[Array, " modes"]) -> list[Float[Array, " modes"]]:
-    """φ₁, φ₂ and φ₃, where φₙ(z) = Σ zʲ/(j + n)!. Near zero the closed forms cancel."""
-    is_small = jnp.abs(z) < 2
-    small, large = jnp.where(is_small, z, 0), jnp.where(is_small, 2, z)
-    series = [
-        jnp.polyval(jnp.array([1 / math.factorial(j) for j in range(25, 2, -1)], z.dtype), small)
-    ]
-    closed = [jnp.expm1(large) / large]
-    for constant in (1, 2):
-        closed.append((closed[-1] - 1 / constant) / large)
-        series.insert(0, small * series[0] + constant / 2)
-    return [jnp.where(is_small, near, far) for near, far in zip(series, closed, strict=True)]

@@ -1,0 +1,243 @@
+"""Fit a vector field through its integrator, down to the rounding of float64.
+
+The residuals are the surprises of a model that follows the data (`_start.follow`). With a gain of
+1 they are one-step errors. With a small gain each forecast starts from a denoised state, which
+removes the bias that noise in the start would cause.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from dynax.forecast._series import PerField, field_rms
+from dynax.forecast._sparse import Vector, shrink, unit_columns
+from dynax.forecast._start import follow
+from dynax.forecast._vector_field import STAGES, Scheme, VectorField
+
+Segments = Float[np.ndarray, "segments time fields *space"]
+
+SUBSTEPS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32)
+MOST_STAGES = 128
+GAINS = (1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.13, 0.09, 0.065, 0.045, 0.03)
+DAMPINGS = (0, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1)
+BETTER = 0.99
+"""The most that a change may leave of the sum of squares, to count."""
+EPSILON = float(np.finfo(float).eps)
+SIGNIFICANT = 16
+"""In squared standard errors, for a mode of the forcing."""
+
+
+def _surprises(model: VectorField, segments: Array) -> Array:
+    step = functools.partial(model.loop(segments[0, 0], "forward").step, t=0.0)
+    return jax.vmap(lambda frames: follow(step, frames, model.gain)[1])(segments)
+
+
+def _with_unknowns(model: VectorField, values: Array) -> VectorField:
+    coefficients, network = ravel_pytree((model.coefficients, model.network))[1](values)
+    return dataclasses.replace(model, coefficients=coefficients, network=network)
+
+
+@jax.jit
+def _residuals(model: VectorField, values: Array, segments: Array) -> Array:
+    return _surprises(_with_unknowns(model, values), segments)
+
+
+@jax.jit
+def _jacobian(model: VectorField, values: Array, segments: Array) -> Array:
+    def of_segment(frames: Array) -> Array:
+        return jax.jacfwd(lambda values: _residuals(model, values, frames[None])[0])(values)
+
+    return jax.lax.map(of_segment, segments)
+
+
+class Descent:
+    """A model on its way down. Terms that it drops stay as zeros, so nothing is compiled again."""
+
+    def __init__(self, model: VectorField, segments: Segments, scale: PerField) -> None:
+        self.model, self.segments = model, jnp.asarray(segments)
+        self.scale = scale.reshape(-1, *[1] * (segments.ndim - 3))
+        self.values = np.array(ravel_pytree((model.coefficients, model.network))[0])
+        self.free = np.ones(len(self.values), bool)
+        self.residuals = self._evaluate(model, self.values)
+        self.rounding = EPSILON**2 * float(np.sum((segments[:, 1:] / self.scale) ** 2))
+        self.stand_in: Scheme = "etdrk4" if model.scheme == "etdrk4" else "rk4"
+
+    @property
+    def cost(self) -> float:
+        return _squares(self.residuals)
+
+    def result(self) -> VectorField:
+        """The model without its dropped terms."""
+        model = jax.device_get(_with_unknowns(self.model, jnp.asarray(self.values)))
+        kept = np.flatnonzero(self.free[: len(model.entries)])
+        surprises = np.concatenate(self.residuals[:, self.residuals.shape[1] // 3 :]) * self.scale
+        return dataclasses.replace(
+            model,
+            entries=tuple(model.entries[i] for i in kept),
+            coefficients=model.coefficients[kept],
+            noise=np.maximum(field_rms(surprises), EPSILON * self.scale.ravel()),
+        )
+
+    def run(self, rounds: int, choose_scheme: bool) -> None:
+        self._halve_step(0.5 if choose_scheme else 0.998)
+        for _ in range(rounds):
+            before = (self.cost, self.free.sum())
+            if not (math.isfinite(self.cost) and self._linearise()):
+                return
+            self._descend()
+            if choose_scheme:
+                self._choose_scheme()
+                self._descend()
+            if self.model.network is None:
+                self._prune()
+            self._choose_gain()
+            if self.cost > BETTER * before[0] and self.free.sum() == before[1]:
+                return
+
+    def _evaluate(self, model: VectorField, values: Vector) -> Segments:
+        with np.errstate(over="ignore"):
+            return np.asarray(_residuals(model, values, self.segments)) / self.scale
+
+    def _accept(self, model: VectorField, values: Vector, share: float = 1.0) -> bool:
+        """Move there if the sum of squares falls below this share."""
+        residuals = self._evaluate(model, values)
+        if is_better := _squares(residuals) < share * self.cost:
+            self.model, self.values, self.residuals = model, values, residuals
+        return is_better
+
+    def _halve_step(self, share: float) -> None:
+        """For as long as that leaves less than this share of the sum of squares."""
+        while 2 * self.model.substeps <= SUBSTEPS[-1]:
+            finer = dataclasses.replace(self.model, substeps=2 * self.model.substeps)
+            if not self._accept(finer, self.values, share):
+                if math.isfinite(self.cost):
+                    return
+                self.model = finer
+
+    def _linearise(self) -> bool:
+        # Only the residuals need the exact scheme, and one Jacobian then serves many steps.
+        model = dataclasses.replace(self.model, scheme=self.stand_in)
+        jacobian = np.asarray(_jacobian(model, self.values, self.segments)) / self.scale[..., None]
+        self.jacobian = jacobian.reshape(self.residuals.size, -1)
+        if is_finite := bool(np.isfinite(self.jacobian).all()):
+            self._factorise()
+        return is_finite
+
+    def _factorise(self) -> None:
+        columns, self.lengths = unit_columns(self.jacobian[:, self.free])
+        self.left, self.singular, self.right = np.linalg.svd(columns, full_matrices=False)
+
+    def _stepped(self, residuals: Segments, damping: float = 0) -> Vector:
+        inverse = self.singular / (self.singular**2 + damping + 1e-24)
+        values = self.values.copy()
+        values[self.free] -= (inverse * (residuals.ravel() @ self.left)) @ self.right / self.lengths
+        return values
+
+    def _descend(self) -> None:
+        response, dampings = self._response_to_forcing(), list(DAMPINGS)
+        for _ in range(40):
+            before = self.cost
+            if response is not None:
+                self._accept(self._forced(response), self.values, 1 / BETTER)
+            while dampings and not self._accept(
+                self.model, self._stepped(self.residuals, dampings[0])
+            ):
+                del dampings[0]
+            if not self.cost < 0.9 * before:
+                return
+
+    def _response_to_forcing(self) -> np.ndarray | None:
+        """How each mode of the forcing moves that mode of the mean residual."""
+        segments, _, _, *space = self.residuals.shape
+        if not space or segments < 8:
+            return None
+        pulse = np.zeros(self.model.forcing.shape)
+        pulse[(slice(None), *(n // 2 for n in space))] = 1e-5 * self.scale.ravel() / self.model.dt
+        pulsed = dataclasses.replace(self.model, forcing=self.model.forcing + pulse)
+        change = (self._evaluate(pulsed, self.values) - self.residuals).mean(axis=(0, 1))
+        return _modes(change, len(space)) / _modes(pulse, len(space))
+
+    def _forced(self, response: np.ndarray) -> VectorField:
+        """With the forcing that cancels each cell's mean residual, in the modes where it is real."""
+        space = self.residuals.shape[3:]
+        means = _modes(self.residuals.mean(axis=1), len(space))
+        wanted = response * _modes(self.model.forcing, len(space)) - means.mean(axis=0)
+        rounding = self.rounding / self.residuals.size * math.prod(space)
+        is_real = (
+            np.abs(wanted) ** 2 > SIGNIFICANT * means.var(axis=0, ddof=1) / len(means) + rounding
+        )
+        is_real[(slice(None), *[0] * len(space))] = False  # that is the constant term
+        modes = np.divide(wanted, response, np.zeros_like(wanted), where=is_real & (response != 0))
+        forcing = np.fft.irfftn(modes, space, axes=tuple(range(1, modes.ndim)))
+        return dataclasses.replace(self.model, forcing=forcing)
+
+    def _choose_scheme(self) -> None:
+        """The cheapest integrator that would fit about as well as any, once refitted."""
+        if self.cost < 4 * self.rounding:
+            return
+        trials = list(self._schemes_tried())
+        least = min(cost for cost, _, _ in trials)
+        good = [trial[1:] for trial in trials if BETTER * trial[0] <= least]
+        model, residuals = min(good, key=lambda trial: STAGES[trial[0].scheme] * trial[0].substeps)
+        if (model.scheme, model.substeps) != (self.model.scheme, self.model.substeps):
+            self._accept(model, self._stepped(residuals), 1 / BETTER)
+
+    def _schemes_tried(self) -> Iterator[tuple[float, VectorField, Segments]]:
+        yield self._left_after_a_step(self.residuals), self.model, self.residuals
+        for scheme in ("etdrk4",) if self.stand_in == "etdrk4" else ("rk4", "euler", "dop853"):
+            last = math.inf
+            for substeps in (n for n in SUBSTEPS if n * STAGES[scheme] <= MOST_STAGES):
+                model = dataclasses.replace(self.model, scheme=scheme, substeps=substeps)
+                residuals = self._evaluate(model, self.values)
+                cost = self._left_after_a_step(residuals)
+                yield cost, model, residuals
+                if cost >= BETTER * last and cost < 100 * self.cost:
+                    break
+                last = cost
+
+    def _left_after_a_step(self, residuals: Segments) -> float:
+        if not math.isfinite(_squares(residuals)):
+            return math.inf
+        return _squares(residuals.ravel() - self.left @ (residuals.ravel() @ self.left))
+
+    def _prune(self) -> None:
+        free, residuals = np.flatnonzero(self.free), self.residuals.ravel()
+        # In the singular basis, with one more row for what no step can explain.
+        matrix = np.vstack([self.singular[:, None] * self.right * self.lengths, 0 * self.lengths])
+        along = matrix[:-1] @ self.values[free] - residuals @ self.left
+        target = np.append(along, math.sqrt(self._left_after_a_step(self.residuals)))
+        kept = shrink(matrix, target, max(0.002, 25 / len(residuals)), 4 * self.rounding)
+        if len(kept) == len(free):
+            return
+        columns, lengths = unit_columns(matrix[:, kept])
+        values = np.zeros_like(self.values)
+        values[free[kept]] = np.linalg.lstsq(columns, target)[0] / lengths
+        # That sum cancels to rounding, which the next descent removes.
+        if self._accept(self.model, values, 1.5 + 1e6 * self.rounding / max(self.cost, 1e-300)):
+            self.free = values != 0
+            self._factorise()
+            self._descend()
+
+    def _choose_gain(self) -> None:
+        lowest = max(GAINS[-1], 1.5 / self.residuals.shape[1])
+        for gain in (gain for gain in GAINS if gain >= lowest and gain != self.model.gain):
+            self._accept(
+                dataclasses.replace(self.model, gain=np.float64(gain)), self.values, 0.9995
+            )
+
+
+def _squares(residuals: np.ndarray) -> float:
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = float(np.vdot(residuals, residuals))
+    return total if math.isfinite(total) else math.inf
+
+
+def _modes(values: np.ndarray, axes: int) -> np.ndarray:
+    return np.fft.rfftn(values, axes=tuple(range(-axes, 0)))
