@@ -2,6 +2,21 @@
 
 from dynax.nn._autoencoder import Autoencoder
 from dynax.nn._diffusion import Diffusion
+from dynax.nn._ecrf import ECRF
+from dynax.nn._ecrf_features import (
+    AbstractFeature,
+    Cosine,
+    Distance,
+    Interpolation,
+    Mean,
+    MovementPrimitive,
+    Neighbours,
+    Products,
+    Sine,
+    WeightedNeighbour,
+    base_features,
+)
+from dynax.nn._ecrf_fit import FittedECRF, fit_ecrf, fit_noise
 from dynax.nn._esn_fit import ESNSearch, fit_esn, search_esn
 from dynax.nn._layers import (
     BATCH_AXIS,
@@ -22,6 +37,9 @@ from dynax.nn._layers import (
     to_patches,
 )
 from dynax.nn._local_esn import LocalESN
+from dynax.nn._local_network import LocalNetwork
+from dynax.nn._patch_autoencoder import PatchAutoencoder
+from dynax.nn._potentials import AbstractPotential, Given
 from dynax.nn._reservoir import Reservoir
 from dynax.nn._st_lstm import STLSTM
 from dynax.nn._unet import UNet
@@ -29,26 +47,45 @@ from dynax.nn._volume_autoencoder import VolumeAutoencoder
 
 __all__ = [
     "BATCH_AXIS",
+    "ECRF",
     "STLSTM",
+    "AbstractFeature",
+    "AbstractPotential",
     "Activation",
     "Autoencoder",
     "BatchNorm",
     "Conv",
+    "Cosine",
     "Dense",
     "Diffusion",
+    "Distance",
     "Downsample",
     "Dropout",
     "ESNSearch",
+    "FittedECRF",
     "Flatten",
+    "Given",
+    "Interpolation",
     "Layer",
     "LocalESN",
+    "LocalNetwork",
     "MaxPool",
+    "Mean",
+    "MovementPrimitive",
+    "Neighbours",
+    "PatchAutoencoder",
+    "Products",
     "Reservoir",
     "Sequential",
+    "Sine",
     "UNet",
     "Upsample",
     "VolumeAutoencoder",
+    "WeightedNeighbour",
+    "base_features",
+    "fit_ecrf",
     "fit_esn",
+    "fit_noise",
     "from_patches",
     "on_multiple",
     "search_esn",

@@ -1,0 +1,313 @@
+"""The autoencoder with an eCRF between its halves (Herzog 2021), as a stepper."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
+
+from dynax._errors import InputError
+from dynax.core import Parameter, as_parameter, cast_floats, keeps_precision
+from dynax.forecast._forecaster import AbstractForecaster, Frame, Frames
+from dynax.nn import (
+    ECRF,
+    AbstractPotential,
+    Dense,
+    LocalNetwork,
+    Neighbours,
+    PatchAutoencoder,
+    Products,
+    Sequential,
+    base_features,
+    from_patches,
+    to_patches,
+)
+from dynax.training import load_model, save_model
+
+Patches = Float[Array, "*sites values"]
+Latents = Float[Array, "memory *sites channels"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The sizes from which a hybrid is built. `fit_hybrid` describes them."""
+
+    fields: int
+    space: tuple[int, ...]
+    periodic: tuple[bool, ...]
+    latent: Literal["ecrf", "linear"]
+    block: int
+    memory: int
+    patch: int
+    channels: int
+    radius: int
+    width: int
+    depth: int
+    masks: int = 0
+    products: tuple[int, ...] = ()
+    """The shapes of the induced features' factors and limits, one after the other."""
+    learned: bool = False
+    states: int = 1
+    observed: tuple[int, ...] = ()
+    """The fields from which it starts, unless those are all."""
+    glimpse: int = 0
+    """How many frames of them it reads."""
+
+    @property
+    def sites(self) -> tuple[int, ...]:
+        return tuple(math.ceil(size / self.patch) for size in self.space)
+
+    @property
+    def area(self) -> int:
+        return self.patch ** len(self.space)
+
+    @property
+    def values(self) -> int:
+        return self.area * self.block * self.fields
+
+    @property
+    def context(self) -> int:
+        return self.area * self.masks + 2 * self.periodic.count(False)
+
+    def ecrf(self, key: PRNGKeyArray) -> ECRF:
+        products = network = None
+        if self.products:
+            count, degree, base = self.products
+            products = Products(jnp.zeros((count, degree), jnp.int32), jnp.zeros(base, jnp.float32))
+        if self.learned:
+            inputs = self.memory * self.channels + self.context
+            network = LocalNetwork(inputs, self.width, self.depth, self.periodic, key=key)
+        is_linear = self.latent == "linear"
+        return ECRF.blank(
+            self.channels,
+            self.periodic,
+            memory=self.memory,
+            features=[Neighbours(self.radius)] if is_linear else base_features(self.radius),
+            context=self.context,
+            states=self.states,
+            products=products,
+            network=network,
+        )
+
+    def reader(self, key: PRNGKeyArray) -> Sequential | None:
+        if not self.observed:
+            return None
+        inputs = self.area * self.glimpse * len(self.observed) + self.context
+        body = LocalNetwork(inputs, self.width, self.depth, self.periodic, key=key)
+        return Sequential((body, Dense(self.width, self.memory * self.values, gain=0, key=key)))
+
+
+class HybridState(NamedTuple):
+    latents: Latents
+    """Oldest first."""
+    key: UInt32[Array, " bits"] | None
+    """The data of an ensemble member's key."""
+
+
+class Hybrid(AbstractForecaster):
+    """Encodes the past, advances the latents by the eCRF, and decodes them. See `fit_hybrid`."""
+
+    layout: Layout = eqx.field(static=True)
+    dt: Parameter = eqx.field(converter=as_parameter)
+    """The time of one step: `block` frames."""
+    centre: Float[Array, " fields"]
+    scale: Float[Array, " fields"]
+    mask: Float[Array, "masks *space"]
+    autoencoder: PatchAutoencoder
+    ecrf: ECRF
+    reader: Sequential | None
+    """Estimates all fields from the recent frames of some."""
+    temperature: Float[Array, ""]
+    """Multiplies an ensemble member's noise, since real errors last for more than one step."""
+
+    @classmethod
+    def blank(cls, layout: Layout, dt: Parameter, key: PRNGKeyArray) -> "Hybrid":
+        keys, ones = jax.random.split(key, 3), np.ones(layout.fields, np.float32)
+        autoencoder = PatchAutoencoder(
+            layout.values,
+            layout.channels,
+            layout.periodic,
+            context=layout.context,
+            width=layout.width,
+            key=keys[0],
+        )
+        mask = np.zeros((layout.masks, *layout.space), np.float32)
+        centre, scale, mask, temperature = map(jnp.asarray, (0 * ones, ones, mask, ones[0]))
+        ecrf, reader = layout.ecrf(keys[1]), layout.reader(keys[2])
+        return cls(layout, dt, centre, scale, mask, autoencoder, ecrf, reader, temperature)
+
+    @property
+    def history(self) -> int:
+        return self.layout.glimpse or self.layout.memory * self.block
+
+    @property
+    def block(self) -> int:
+        return self.layout.block
+
+    @keeps_precision
+    def start(self, past: Frames, key: PRNGKeyArray | None = None) -> HybridState:
+        past = self.recent(past)
+        model = cast_floats(self, past.dtype)
+        whole = past if model.reader is None else model.completed(past)
+        return HybridState(model.encode(whole), None if key is None else jax.random.key_data(key))
+
+    def step(self, state: HybridState, t: Float[Array, ""] | float = 0.0) -> HybridState:
+        latents, bits = state
+        if bits is None:
+            latest = self.ecrf.mean(latents, self.context)
+        else:
+            key, now = jax.random.split(jax.random.wrap_key_data(bits))
+            bits = jax.random.key_data(key)
+            latest = self.ecrf.sample(now, latents, self.context, self.temperature)
+        return HybridState(jnp.concatenate([latents[1:], latest[None]]), bits)
+
+    def frames(self, state: HybridState) -> Frames:
+        return _frames(state.latents[-1], self)
+
+    def output(self, state: HybridState) -> Frame:
+        return self.frames(state)[-1]
+
+    def check_state(self, state: Any) -> None:
+        shape = (self.layout.memory, *self.layout.sites, self.layout.channels)
+        if not isinstance(state, HybridState) or state.latents.shape != shape:
+            raise InputError("a hybrid's state must come from its own `start(past)`")
+
+    def recent(self, past: Float[ArrayLike, "time fields *space"]) -> Frames:
+        """The frames and fields that `start` reads."""
+        layout, shape = self.layout, np.shape(past)
+        counts = {layout.fields, len(layout.observed) or layout.fields}
+        if shape[1:] not in [(n, *layout.space) for n in counts] or shape[0] < self.history:
+            raise InputError(
+                f"this hybrid starts from {self.history} or more frames of shape "
+                f"{(min(counts), *layout.space)}, not from shape {shape}; for another "
+                "grid use `on_grid`"
+            )
+        past = jnp.asarray(past)[-self.history :]
+        if shape[1] > len(layout.observed) > 0:
+            past = past[:, np.array(layout.observed)]
+        return past.astype(jnp.promote_types(past.dtype, jnp.float32))
+
+    @property
+    def context(self) -> Float[Array, "*sites context"]:
+        """The mask, and a channel that marks each open edge."""
+        layout = self.layout
+        marks = np.zeros((*layout.sites, 2 * layout.periodic.count(False)))
+        for number, axis in enumerate(np.flatnonzero(np.logical_not(layout.periodic))):
+            along = np.moveaxis(marks, axis, 0)
+            along[0, ..., 2 * number] = along[-1, ..., 2 * number + 1] = 1
+        marks = jnp.asarray(marks, self.centre.dtype)
+        if not layout.masks:
+            return marks
+        return jnp.concatenate([self._as_patches(self.mask[None]), marks], -1)
+
+    def patches(self, frames: Frames, fields: Sequence[int] | None = None) -> Patches:
+        """Standardised frames of these fields, as the channels of each site."""
+        centre, scale = self._per_field(fields)
+        return self._as_patches((frames - centre) / scale)
+
+    def unpatched(self, patches: Patches) -> Frames:
+        """The inverse of `patches`."""
+        layout, (centre, scale) = self.layout, self._per_field()
+        cells = from_patches(patches, layout.patch)[tuple(map(slice, layout.space))]
+        return jnp.moveaxis(cells, -1, 0).reshape(-1, layout.fields, *layout.space) * scale + centre
+
+    def encode(self, frames: Frames) -> Latents:
+        """A latent for each `block` frames."""
+        blocks = frames.reshape(-1, self.block, *frames.shape[1:])
+        return jax.vmap(lambda x: self.autoencoder.encode(self.patches(x), self.context))(blocks)
+
+    def decode(self, latent: Float[Array, "*sites channels"]) -> Frames:
+        return self.unpatched(self.autoencoder.decode(latent, self.context))
+
+    def completed(self, seen: Float[Array, "glimpse observed *space"]) -> Frames:
+        """The last `memory · block` frames of all fields, from frames of the observed ones."""
+        assert self.reader is not None
+        observed = self.layout.observed
+        inputs = jnp.concatenate([self.patches(seen, observed), self.context], -1)
+        whole = self.unpatched(self.reader(inputs))
+        return whole.at[:, np.array(observed)].set(seen[-len(whole) :])
+
+    def on_grid(
+        self, space: Sequence[int], mask: Float[ArrayLike, "*masks_and_space"] | None = None
+    ) -> "Hybrid":
+        """The same model on a grid of another size, or around another geometry."""
+        layout = dataclasses.replace(self.layout, space=tuple(space))
+        check_grid(layout)
+        masks = as_masks(mask, layout.space).astype(self.centre.dtype)
+        if len(masks) != layout.masks:
+            raise InputError(f"this hybrid was trained with {layout.masks} masks, not {len(masks)}")
+        return dataclasses.replace(self, layout=layout, mask=masks)
+
+    def with_potential(self, potential: AbstractPotential) -> "Hybrid":
+        """A copy whose eCRF has one more log-potential, of the standardised latents."""
+        return dataclasses.replace(self, ecrf=self.ecrf.with_potential(potential))
+
+    def save(self, folder: str | Path, *, force: bool = False) -> None:
+        """Write the folder that `Hybrid.load` reads."""
+        description = {"hybrid": dataclasses.asdict(self.layout)}
+        save_model(
+            folder, self, description | {"potentials": len(self.ecrf.potentials)}, force=force
+        )
+
+    @classmethod
+    def load(cls, folder: str | Path, potentials: Sequence[AbstractPotential] = ()) -> "Hybrid":
+        """Read a model. No code is stored, so give potentials of the kinds that it had."""
+
+        def build(description: dict[str, Any]) -> Hybrid:
+            if "hybrid" not in description:
+                raise InputError(f"{folder} holds another kind of model than a hybrid")
+            if (count := description["potentials"]) != len(potentials):
+                raise InputError(f"{folder} has {count} potentials of yours; pass `potentials`")
+            sizes = description["hybrid"].items()
+            layout = Layout(**{k: tuple(v) if isinstance(v, list) else v for k, v in sizes})
+            model = cls.blank(layout, jnp.ones(()), jax.random.key(0))
+            ecrf = dataclasses.replace(model.ecrf, potentials=tuple(potentials))
+            return dataclasses.replace(model, ecrf=ecrf)
+
+        return load_model(folder, build)
+
+    def _per_field(self, fields: Sequence[int] | None = None) -> tuple[Array, Array]:
+        chosen = slice(None) if fields is None else np.array(fields)
+        shape = (-1, *(1,) * len(self.layout.space))
+        return self.centre[chosen].reshape(shape), self.scale[chosen].reshape(shape)
+
+    def _as_patches(self, frames: Frames) -> Patches:
+        space, patch = self.layout.space, self.layout.patch
+        cells = jnp.moveaxis(frames.reshape(-1, *space), 0, -1)
+        widths = [(0, -size % patch) for size in space]
+        return to_patches(jnp.pad(cells, [*widths, (0, 0)], "symmetric"), patch)
+
+
+@keeps_precision
+def _frames(latent: Array, model: Hybrid) -> Frames:
+    return cast_floats(model, latent.dtype).decode(latent)
+
+
+def check_grid(layout: Layout) -> None:
+    if len(layout.periodic) != len(layout.space):
+        raise InputError(
+            f"the grid {layout.space} has {len(layout.space)} axes, but `periodic` is for "
+            f"{len(layout.periodic)}"
+        )
+    for size, is_ring in zip(layout.space, layout.periodic, strict=True):
+        if is_ring and size % layout.patch:
+            raise InputError(
+                f"patches of {layout.patch} cells must divide a ring, not one of {size}"
+            )
+
+
+def as_masks(mask: ArrayLike | None, space: tuple[int, ...]) -> Float[np.ndarray, "masks *space"]:
+    masks = np.zeros((0, *space)) if mask is None else np.asarray(mask, float)
+    masks = masks[None] if masks.shape == space else masks
+    if masks.shape[1:] != space or not masks.ndim or not np.isfinite(masks).all():
+        raise InputError(
+            f"a mask must be finite, and have the grid's shape {space} or one axis more in front; "
+            f"this one has shape {masks.shape}"
+        )
+    return masks

@@ -1,0 +1,230 @@
+"""Choose a hybrid's sizes from a series, and train it."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
+
+from dynax._errors import InputError
+from dynax.core import cast_floats, precision_of, require_count, require_positive
+from dynax.forecast._hybrid import Hybrid, Layout, as_masks, check_grid
+from dynax.forecast._hybrid_phases import Trainer
+from dynax.forecast._series import Run, Series, as_runs
+from dynax.forecast._windows import Split, split_runs
+
+MEMORY, PLANE_MEMORY = 10, 2
+MOST_NEIGHBOUR_VALUES = 500
+PRODUCTS, PLANE_PRODUCTS = 700, 32
+MOST_PLANE_SITES, MOST_PLANE_CHANNELS = 4096, 32
+BATCH_SITES = 2048
+GLIMPSE = 10
+PRECISE = 1e-4
+"""Below this error of one step, in standard deviations, gradient descent has nothing to add."""
+
+
+class Phases(NamedTuple):
+    """The optimiser's steps in each phase. Those that a model does not need are left out."""
+
+    autoencoder: int = 0
+    features: int = 0
+    end_to_end: int = 0
+    likelihood: int = 0
+    reader: int = 0
+
+
+def fit_hybrid(
+    series: Series,
+    dt: float,
+    *,
+    key: PRNGKeyArray,
+    periodic: bool | Sequence[bool] = False,
+    latent: Literal["ecrf", "linear"] = "ecrf",
+    steps: int | Phases = 1000,
+    mask: Float[ArrayLike, "*masks_and_space"] | None = None,
+    observed: Sequence[int] | None = None,
+    block: int = 1,
+    memory: int | None = None,
+    patch: int | None = None,
+    channels: int | None = None,
+    radius: int | None = None,
+    products: int | None = None,
+    degree: int = 4,
+    states: int = 1,
+    width: int = 32,
+    depth: int = 3,
+    rollout: int = 4,
+    batch: int | None = None,
+    learning_rate: float = 5e-3,
+    progress: bool = False,
+) -> Hybrid:
+    """Learn to continue a series, in its precision. Its last tenth is held out, to choose by.
+
+    Args:
+        series: Runs of (time, fields, *space), with up to two axes of space.
+        dt: The time between frames.
+        key: Draws the first weights and the batches.
+        periodic: Whether the axes of space are rings: all of them, or each.
+        latent: "linear" has a linear step between the latents, as a Koopman model does.
+        steps: Of the longest phase, or of each. With 0 only what has a closed form is fitted.
+        mask: One or more static fields, such as a geometry.
+        observed: The fields from which forecasts start, unless those are all.
+        block: The frames in one latent, and so in one step.
+        memory: The past latents that the eCRF reads.
+        patch: The cells a side that make one site of the latent.
+        channels: The latent's values at each site. With as many as a patch has, it is exact.
+        radius: How many sites to each side the neighbour features reach.
+        products: The most features to induce.
+        degree: The most base features in an induced one.
+        states: The eCRF's hidden states.
+        width, depth: The channels and the residual blocks of the networks.
+        rollout: The steps in the closed loop of end-to-end training.
+        batch, learning_rate: Of the optimiser.
+        progress: Show a progress bar for each phase.
+    """
+    require_positive(dt=dt, learning_rate=learning_rate)
+    counts = {"block": block, "memory": memory, "patch": patch, "channels": channels}
+    counts |= {"states": states, "width": width, "depth": depth, "rollout": rollout, "batch": batch}
+    for name, count in counts.items():
+        if count is not None:
+            require_count(name, count)
+    if latent not in ("ecrf", "linear"):
+        raise InputError(f"latent must be 'ecrf' or 'linear', not {latent!r}")
+    phases = _phases(steps)
+    if states > 1 and not phases.likelihood:
+        raise InputError("hidden states are trained by gradient descent; raise `steps`")
+    runs = as_runs(series, least=((memory or 1) + 1) * block)
+    fields, *space = runs[0].shape[1:]
+    if len(space) > 2:
+        raise InputError(
+            f"the hybrid takes up to two axes of space, and this series has {len(space)}"
+        )
+    masks, is_plane = as_masks(mask, tuple(space)), len(space) == 2
+
+    rings = [periodic] * len(space) if np.ndim(periodic) == 0 else np.ravel(periodic)
+    layout = Layout(
+        fields=fields,
+        space=tuple(space),
+        periodic=tuple(map(bool, rings)),
+        latent=latent,
+        block=block,
+        memory=1,
+        patch=patch or 1,
+        channels=1,
+        radius=0,
+        width=width,
+        depth=depth,
+        masks=len(masks),
+    )
+    check_grid(layout)
+    layout = _sized(layout, runs, memory, patch, channels, radius)
+    history = layout.memory * block
+    data = _split(runs, history, block)
+    seen = _observed(observed, fields, phases.reader)
+    if products is None:
+        products = PLANE_PRODUCTS if is_plane else PRODUCTS
+    batch = batch or int(np.clip(BATCH_SITES // math.prod(layout.sites), 2, 128))
+
+    with precision_of(runs):
+        first, second = jax.random.split(key)
+        trainer = Trainer(data, batch, learning_rate, second, progress)
+        model = _standardised(Hybrid.blank(layout, dt * block, first), data.training.frames, masks)
+        model = trainer.autoencoder(model, phases.autoencoder)
+        model = trainer.closed_form(model, products if latent == "ecrf" else 0, degree)
+        models = [model]
+        if latent == "ecrf" and trainer.error > PRECISE and phases.features:
+            models.append(trainer.features(model, phases.features))
+        if trainer.error > PRECISE and phases.end_to_end:
+            models.append(trainer.end_to_end(models[-1], phases.end_to_end, rollout))
+        model = min(models, key=trainer.cost) if len(models) > 1 else model
+        model = trainer.likelihood(model, phases.likelihood, states)
+        model = trainer.tempered(model) if phases.likelihood else model
+        if seen:
+            glimpse = max(history, min(GLIMPSE, data.training.reach(0) // 2))
+            model = trainer.reader(model, seen, glimpse, phases.reader)
+    # As in a loaded model, float64 stays NumPy's until it meets data.
+    return jax.tree.map(lambda x: np.asarray(x) if x.dtype == np.float64 else x, model)
+
+
+def _phases(steps: int | Phases) -> Phases:
+    if isinstance(steps, Phases):
+        return Phases(*(require_count("steps", count, least=0) for count in steps))
+    steps = require_count("steps", steps, least=0)
+    return Phases(*(math.ceil(share * steps) for share in (0.5, 1, 0.25, 0.15, 0.5)))
+
+
+def _sized(
+    layout: Layout,
+    runs: list[Run],
+    memory: int | None,
+    patch: int | None,
+    channels: int | None,
+    radius: int | None,
+) -> Layout:
+    """With the sizes that were given, and others that suit the data."""
+    axes = len(layout.space)
+    if patch is None and axes == 2:
+        rings = [size for size, ring in zip(layout.space, layout.periodic, strict=True) if ring]
+        wanted = max(2, math.ceil(math.sqrt(math.prod(layout.space) / MOST_PLANE_SITES)))
+        fitting = [n for n in range(1, 2 * wanted + 1) if math.gcd(*rings) % n == 0]
+        layout = dataclasses.replace(layout, patch=min(fitting, key=lambda n: abs(n - wanted)))
+    if channels is None:
+        channels = min(layout.values, MOST_PLANE_CHANNELS) if axes == 2 else layout.values
+    if radius is None:
+        radius = axes and 1 if axes != 1 else _radius(runs, layout, channels)
+    window = (2 * require_count("radius", radius, least=0) + 1) ** axes
+    if memory is None:
+        # Most runs must leave something to forecast, and a lone one much more.
+        lengths = [len(run) // layout.block for run in runs]
+        affordable = MOST_NEIGHBOUR_VALUES // (window * channels)
+        limits = (int(np.median(lengths)) // 2, sum(lengths) // 8, affordable)
+        memory = max(1, min(PLANE_MEMORY if axes == 2 else MEMORY, *limits))
+    return dataclasses.replace(layout, memory=memory, channels=channels, radius=radius)
+
+
+def _radius(runs: list[Run], layout: Layout, channels: int) -> int:
+    """On a line: a few times the distance over which the fields stay alike."""
+    run = max(runs, key=len)
+    run = run[:: max(1, len(run) // 500)].astype(float)
+    run = (run - run.mean(0)) / (run.std((0, 2), keepdims=True) + np.finfo(float).tiny)
+    size, square = run.shape[-1], np.mean(run**2)
+    gaps = range(1, size // 2)
+    alike = next((d for d in gaps if np.mean(run[..., d:] * run[..., :-d]) < square / 2), size)
+    radius = math.ceil(4 * alike / layout.patch)
+    return max(min(radius, (layout.sites[0] - 1) // 2, MOST_NEIGHBOUR_VALUES // (12 * channels)), 1)
+
+
+def _split(runs: list[Run], history: int, block: int) -> Split:
+    data = split_runs(runs, history, block)
+    if len(data.training.firsts(history, block)) < 4 or not len(
+        data.held_out.firsts(history, block)
+    ):
+        raise InputError(
+            f"the series is too short: forecasting {block} frames from {history} takes at least 4 "
+            "such windows to learn from and one to check by; record more, or lower memory or block"
+        )
+    return data
+
+
+def _observed(observed: Sequence[int] | None, fields: int, steps: int) -> tuple[int, ...]:
+    if observed is None:
+        return ()
+    seen = tuple(require_count("an observed field", field, least=0) for field in observed)
+    if not seen or max(seen) >= fields or list(seen) != sorted(set(seen)):
+        raise InputError(f"`observed` must be some of 0 to {fields - 1}, in order, not {observed}")
+    if len(seen) < fields and not steps:
+        raise InputError("the other fields are estimated by a trained network; raise `steps`")
+    return seen if len(seen) < fields else ()
+
+
+def _standardised(model: Hybrid, frames: Run, masks: np.ndarray) -> Hybrid:
+    if not np.ptp(frames, axis=0).any():
+        raise InputError("the series does not change in time, so there is nothing to learn")
+    others = (0, *range(2, frames.ndim))
+    centre, spread = frames.mean(others, float), frames.std(others, float)
+    scale = np.where(np.ptp(frames, axis=others) > 0, spread, 1)
+    model = dataclasses.replace(model, centre=centre, scale=scale, mask=masks)
+    return dataclasses.replace(cast_floats(model, frames.dtype), dt=model.dt)
