@@ -4,8 +4,10 @@ from dynax.io._atomic import new_files, require_free
 from dynax.io._formats import naming_damage, open_arrays
 from dynax.io._frames import Frames, open_frames
 from dynax.io._journal import Journal, TrackWriter, fingerprint, resuming, writing_tracks
+from dynax.io._points import PointTable, open_points
 from dynax.io._recording import OpenRecording, Recording, open_recording, read_recording
 from dynax.io._table import Table, open_table, read_table
+from dynax.io._tracks import read_tracks, write_tracks
 from dynax.io._vtk import write_vtk
 from dynax.io._write import FORMAT_VERSION, check_format, describe, write_fields
 
@@ -14,6 +16,7 @@ __all__ = [
     "Frames",
     "Journal",
     "OpenRecording",
+    "PointTable",
     "Recording",
     "Table",
     "TrackWriter",
@@ -24,13 +27,16 @@ __all__ = [
     "new_files",
     "open_arrays",
     "open_frames",
+    "open_points",
     "open_recording",
     "open_table",
     "read_recording",
     "read_table",
+    "read_tracks",
     "require_free",
     "resuming",
     "write_fields",
+    "write_tracks",
     "write_vtk",
     "writing_tracks",
 ]

@@ -4,6 +4,7 @@ from dynax.plot._comparison import comparison_figure, fit_figure
 from dynax.plot._fields import fields_figure, slices, write_movie
 from dynax.plot._learned import curves_figure, layers_figure, picture_of, training_figure
 from dynax.plot._maps import maps_figure
+from dynax.plot._tracks import msd_figure, tracks_figure, velocity_figure
 
 __all__ = [
     "comparison_figure",
@@ -12,8 +13,11 @@ __all__ = [
     "fit_figure",
     "layers_figure",
     "maps_figure",
+    "msd_figure",
     "picture_of",
     "slices",
+    "tracks_figure",
     "training_figure",
+    "velocity_figure",
     "write_movie",
 ]

@@ -44,6 +44,8 @@ class Detector:
         contrast, sharp, is_peak = _find_peaks(image, mask, np.float32(self.threshold), *shape)
         # The host counts the peaks, so there is no capacity to exceed.
         peaks = np.stack(np.divmod(np.flatnonzero(is_peak), image.shape[1]), axis=1)
+        # A peak on the very edge is the flank of a spot whose centre may lie anywhere outside.
+        peaks = peaks[((peaks > 0) & (peaks < np.array(image.shape) - 1)).all(axis=1)]
         offset, mass, signal = in_blocks(
             lambda block: _measure(contrast, sharp, block, *shape), peaks, size=256
         )

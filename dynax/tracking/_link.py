@@ -68,12 +68,18 @@ class Linker:
         if not 0 < max_step < math.inf or gap < 0:
             raise InputError("max_step must be a positive distance, and gap zero or more frames")
         self.max_step, self.gap, self._given = float(max_step), gap, predictor
-        self._state = _State(**{name: state[name] for name in _State._fields}) if state else None
+        has_begun = state is not None and "history" in state
+        self._state = _State(*(state[n] for n in _State._fields)) if state and has_begun else None
         self._fitted: Predictor | None = None
 
     @property
     def state(self) -> dict[str, Any]:
         return {} if self._state is None else self._state._asdict()
+
+    @property
+    def tracks(self) -> int:
+        """How many there have been. They are numbered from 0."""
+        return 0 if self._state is None else int(self._state.particles)
 
     def __call__(
         self, points: Float[ArrayLike, "points axes"], frame: int | None = None
@@ -88,14 +94,20 @@ class Linker:
             raise InputError(
                 "points must be finite, with a row for each and a column for each axis"
             )
+        # In this order the result does not depend on the caller's, and memory is read in runs.
+        order = np.argsort(points[:, -1])
+        if not np.diff(points[order, -1]).all():
+            order = np.lexsort(points.T)
         state = state or self._first_state(points, frame or 0)
         frame = int(state.frame) + 1 if frame is None else frame
         if frame <= state.frame or points.shape[1] != len(state.origin):
             raise InputError(f"frame {frame} is out of order, or has another number of axes")
         for _ in range(min(frame - int(state.frame) - 1, self.gap + 1)):
+            if not len(state.identity):
+                break
             state, _ = self._advance(state, points[:0])
-        state, identities = self._advance(state, points - state.origin)
-        self._state = state._replace(frame=frame)
+        state, identities = self._advance(state, points[order] - state.origin)
+        self._state, identities[order] = state._replace(frame=frame), identities.copy()
         return identities
 
     def _first_state(self, points: np.ndarray, frame: int) -> _State:
