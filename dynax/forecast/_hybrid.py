@@ -1,6 +1,7 @@
 """The autoencoder with an eCRF between its halves (Herzog 2021), as a stepper."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,8 +51,8 @@ class Layout:
     width: int
     depth: int
     masks: int = 0
-    products: tuple[int, ...] = ()
-    """The shapes of the induced features' factors and limits, one after the other."""
+    products: tuple[tuple[int, ...], ...] = ()
+    """For each draft and then the eCRF: its products, their degree, and the possible factors."""
     learned: bool = False
     states: int = 1
     observed: tuple[int, ...] = ()
@@ -76,24 +77,26 @@ class Layout:
         return self.area * self.masks + 2 * self.periodic.count(False)
 
     def ecrf(self, key: PRNGKeyArray) -> ECRF:
-        products = network = None
-        if self.products:
-            count, degree, base = self.products
-            products = Products(jnp.zeros((count, degree), jnp.int32), jnp.zeros(base, jnp.float32))
-        if self.learned:
-            inputs = self.memory * self.channels + self.context
-            network = LocalNetwork(inputs, self.width, self.depth, self.periodic, key=key)
-        is_linear = self.latent == "linear"
-        return ECRF.blank(
+        is_linear, draft, network = self.latent == "linear", None, None
+        blank = functools.partial(
+            ECRF.blank,
             self.channels,
             self.periodic,
             memory=self.memory,
             features=[Neighbours(self.radius)] if is_linear else base_features(self.radius),
             context=self.context,
-            states=self.states,
-            products=products,
-            network=network,
         )
+        stages = [
+            Products(jnp.zeros((count, degree), jnp.int32), jnp.zeros(factors, jnp.float32))
+            for count, degree, factors in self.products
+        ]
+        for products in stages[:-1]:
+            draft = blank(products=products, draft=draft)
+        if self.learned:
+            inputs = self.memory * self.channels + self.context
+            network = LocalNetwork(inputs, self.width, self.depth, self.periodic, key=key)
+        products = stages[-1] if stages else None
+        return blank(states=self.states, products=products, draft=draft, network=network)
 
     def reader(self, key: PRNGKeyArray) -> Sequential | None:
         if not self.observed:
@@ -248,6 +251,9 @@ class Hybrid(AbstractForecaster):
         """A copy whose eCRF has one more log-potential, of the standardised latents."""
         return dataclasses.replace(self, ecrf=self.ecrf.with_potential(potential))
 
+    def with_noise_times(self, factor: float) -> "Hybrid":
+        return dataclasses.replace(self, temperature=self.temperature * factor)
+
     def save(self, folder: str | Path, *, force: bool = False) -> None:
         """Write the folder that `Hybrid.load` reads."""
         description = {"hybrid": dataclasses.asdict(self.layout)}
@@ -264,8 +270,7 @@ class Hybrid(AbstractForecaster):
                 raise InputError(f"{folder} holds another kind of model than a hybrid")
             if (count := description["potentials"]) != len(potentials):
                 raise InputError(f"{folder} has {count} potentials of yours; pass `potentials`")
-            sizes = description["hybrid"].items()
-            layout = Layout(**{k: tuple(v) if isinstance(v, list) else v for k, v in sizes})
+            layout = Layout(**{k: _frozen(v) for k, v in description["hybrid"].items()})
             model = cls.blank(layout, jnp.ones(()), jax.random.key(0))
             ecrf = dataclasses.replace(model.ecrf, potentials=tuple(potentials))
             return dataclasses.replace(model, ecrf=ecrf)
@@ -287,6 +292,10 @@ class Hybrid(AbstractForecaster):
 @keeps_precision
 def _frames(latent: Array, model: Hybrid) -> Frames:
     return cast_floats(model, latent.dtype).decode(latent)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def check_grid(layout: Layout) -> None:

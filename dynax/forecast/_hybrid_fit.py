@@ -13,11 +13,12 @@ from dynax._errors import InputError
 from dynax.core import cast_floats, precision_of, require_count, require_positive
 from dynax.forecast._hybrid import Hybrid, Layout, as_masks, check_grid
 from dynax.forecast._hybrid_phases import Trainer
-from dynax.forecast._series import Run, Series, as_runs
+from dynax.forecast._series import Run, Series, as_runs, field_scales
 from dynax.forecast._windows import Split, split_runs
 
 MEMORY, PLANE_MEMORY = 10, 2
-MOST_NEIGHBOUR_VALUES = 500
+MOST_NEIGHBOUR_VALUES = 200
+DRAFTS = 2
 PRODUCTS, PLANE_PRODUCTS = 700, 32
 MOST_PLANE_SITES, MOST_PLANE_CHANNELS = 4096, 32
 BATCH_SITES = 2048
@@ -53,6 +54,7 @@ def fit_hybrid(
     radius: int | None = None,
     products: int | None = None,
     degree: int = 4,
+    drafts: int | None = None,
     states: int = 1,
     width: int = 32,
     depth: int = 3,
@@ -79,6 +81,7 @@ def fit_hybrid(
         radius: How many sites to each side the neighbour features reach.
         products: The most features to induce.
         degree: The most base features in an induced one.
+        drafts: The most times that a fit's forecast becomes a factor in the next one's products.
         states: The eCRF's hidden states.
         width, depth: The channels and the residual blocks of the networks.
         rollout: The steps in the closed loop of end-to-end training.
@@ -126,6 +129,7 @@ def fit_hybrid(
     seen = _observed(observed, fields, phases.reader)
     if products is None:
         products = PLANE_PRODUCTS if is_plane else PRODUCTS
+    drafts = require_count("drafts", DRAFTS * (not is_plane) if drafts is None else drafts, least=0)
     batch = batch or int(np.clip(BATCH_SITES // math.prod(layout.sites), 2, 128))
 
     with precision_of(runs):
@@ -133,7 +137,7 @@ def fit_hybrid(
         trainer = Trainer(data, batch, learning_rate, second, progress)
         model = _standardised(Hybrid.blank(layout, dt * block, first), data.training.frames, masks)
         model = trainer.autoencoder(model, phases.autoencoder)
-        model = trainer.closed_form(model, products if latent == "ecrf" else 0, degree)
+        model = trainer.closed_form(model, products if latent == "ecrf" else 0, degree, drafts)
         models = [model]
         if latent == "ecrf" and trainer.error > PRECISE and phases.features:
             models.append(trainer.features(model, phases.features))
@@ -179,9 +183,9 @@ def _sized(
     if memory is None:
         # Most runs must leave something to forecast, and a lone one much more.
         lengths = [len(run) // layout.block for run in runs]
-        affordable = MOST_NEIGHBOUR_VALUES // (window * channels)
+        affordable = PLANE_MEMORY if axes == 2 else MOST_NEIGHBOUR_VALUES // (window * channels)
         limits = (int(np.median(lengths)) // 2, sum(lengths) // 8, affordable)
-        memory = max(1, min(PLANE_MEMORY if axes == 2 else MEMORY, *limits))
+        memory = max(1, min(MEMORY, *limits))
     return dataclasses.replace(layout, memory=memory, channels=channels, radius=radius)
 
 
@@ -194,7 +198,7 @@ def _radius(runs: list[Run], layout: Layout, channels: int) -> int:
     gaps = range(1, size // 2)
     alike = next((d for d in gaps if np.mean(run[..., d:] * run[..., :-d]) < square / 2), size)
     radius = math.ceil(4 * alike / layout.patch)
-    return max(min(radius, (layout.sites[0] - 1) // 2, MOST_NEIGHBOUR_VALUES // (12 * channels)), 1)
+    return max(min(radius, (layout.sites[0] - 1) // 2, MOST_NEIGHBOUR_VALUES // (6 * channels)), 1)
 
 
 def _split(runs: list[Run], history: int, block: int) -> Split:
@@ -223,8 +227,6 @@ def _observed(observed: Sequence[int] | None, fields: int, steps: int) -> tuple[
 def _standardised(model: Hybrid, frames: Run, masks: np.ndarray) -> Hybrid:
     if not np.ptp(frames, axis=0).any():
         raise InputError("the series does not change in time, so there is nothing to learn")
-    others = (0, *range(2, frames.ndim))
-    centre, spread = frames.mean(others, float), frames.std(others, float)
-    scale = np.where(np.ptp(frames, axis=others) > 0, spread, 1)
+    centre, scale = field_scales([frames])
     model = dataclasses.replace(model, centre=centre, scale=scale, mask=masks)
     return dataclasses.replace(cast_floats(model, frames.dtype), dt=model.dt)

@@ -16,7 +16,7 @@ from dynax.core import cast_floats
 from dynax.forecast._forecaster import Frames
 from dynax.forecast._hybrid import Hybrid, HybridState, Latents
 from dynax.forecast._windows import Split
-from dynax.nn import ECRF, fit_ecrf, fit_noise
+from dynax.nn import ECRF, FittedECRF, fit_ecrf, fit_noise
 from dynax.training import Settings, train
 
 Scalar = Float[Array, ""]
@@ -27,6 +27,8 @@ MOST_EXAMPLES = 30_000
 JUDGED_STARTS, JUDGED_STEPS, JUDGED_SITES = 16, 200, 200_000
 VALIDATION_BATCHES = 8
 CHECKS = 8
+DRAFT_GAIN = 0.2
+"""A draft doubles the work of a step, so it must lower the log of the error by this much."""
 CONSISTENCY = 0.3
 """The weight of the latents' error and of the reconstruction's, beside the forecast's."""
 
@@ -63,28 +65,36 @@ class Trainer:
 
         return self._trained(rebuilt, _halves(model), loss, (0, model.block), steps)
 
-    def closed_form(self, model: Hybrid, products: int, degree: int) -> Hybrid:
-        """With the autoencoder frozen: induce features, and solve for their weights."""
+    def closed_form(self, model: Hybrid, products: int, degree: int, drafts: int) -> Hybrid:
+        """With the autoencoder frozen: induce features, and solve for their weights.
 
-        def judge(ecrf: ECRF) -> float:
-            return self.cost(dataclasses.replace(model, ecrf=ecrf))
+        The result is then the draft of a new model, for as long as that forecasts much better.
+        """
+        examples = self._encoded(model)
 
-        ecrf, self.whitener, self.error = fit_ecrf(
-            model.ecrf,
-            *self._encoded(model),
-            model.context,
-            products=products,
-            degree=degree,
-            judge=judge,
-            seed=int(jax.random.bits(self._next_key())),
-        )
-        shapes = (
-            ()
-            if ecrf.products is None
-            else (*ecrf.products.factors.shape, len(ecrf.products.limit))
-        )
-        layout = dataclasses.replace(model.layout, products=shapes)
-        return dataclasses.replace(model, layout=layout, ecrf=ecrf)
+        def holding(ecrf: ECRF) -> Hybrid:
+            layout = dataclasses.replace(model.layout, products=_product_shapes(ecrf))
+            return dataclasses.replace(model, layout=layout, ecrf=ecrf)
+
+        def fitted(draft: ECRF | None) -> FittedECRF:
+            return fit_ecrf(
+                dataclasses.replace(model.ecrf, draft=draft),
+                *examples,
+                model.context,
+                products=products,
+                degree=degree,
+                judge=lambda ecrf: self.cost(holding(ecrf)),
+                seed=int(jax.random.bits(self._next_key())),
+            )
+
+        best = fitted(None)
+        for _ in range(0 if best.ecrf.products is None else drafts):
+            new = fitted(best.ecrf)
+            if self.cost(holding(new.ecrf)) > self.cost(holding(best.ecrf)) - DRAFT_GAIN:
+                break
+            best = new
+        self.whitener, self.error = best.whitener, best.error
+        return holding(best.ecrf)
 
     def features(self, model: Hybrid, steps: int) -> Hybrid:
         """With the autoencoder frozen: add a network's features, and train for one step ahead."""
@@ -170,7 +180,7 @@ class Trainer:
         if not is_telling.any():
             return model
         ratio = np.median(errors[is_telling] / strays[is_telling])
-        return dataclasses.replace(model, temperature=model.temperature * float(ratio))
+        return model.with_noise_times(float(ratio))
 
     def reader(self, model: Hybrid, observed: tuple[int, ...], glimpse: int, steps: int) -> Hybrid:
         """Train a network to estimate the other fields from the last frames of some."""
@@ -222,7 +232,8 @@ class Trainer:
 
         ecrf = eqx.tree_at(terms, blank, jax.tree.map(filled, terms(blank), terms(model.ecrf)))
         network = blank.network if model.ecrf.network is None else model.ecrf.network
-        ecrf = dataclasses.replace(ecrf, products=model.ecrf.products, network=network)
+        kept = {"products": model.ecrf.products, "draft": model.ecrf.draft, "network": network}
+        ecrf = dataclasses.replace(ecrf, **kept)
         return dataclasses.replace(model, layout=layout, ecrf=ecrf)
 
     def _shifted(self, model: Hybrid, change: Float[Array, "states features channels"]) -> Hybrid:
@@ -288,6 +299,12 @@ class Trainer:
 
 def _examples(model: Hybrid) -> int:
     return min(MOST_EXAMPLES, max(16, EXAMPLE_SITES // math.prod(model.layout.sites)))
+
+
+def _product_shapes(ecrf: ECRF | None) -> tuple[tuple[int, ...], ...]:
+    if ecrf is None or ecrf.products is None:
+        return ()
+    return *_product_shapes(ecrf.draft), (*ecrf.products.factors.shape, len(ecrf.products.limit))
 
 
 def _halves(model: Hybrid) -> PyTree:

@@ -13,7 +13,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from dynax._errors import InputError
 from dynax.core import raise_if, require_count
-from dynax.nn._ecrf_features import AbstractFeature, Past, Products, base_features, side_by_side
+from dynax.nn._ecrf_features import (
+    AbstractFeature,
+    Neighbours,
+    Past,
+    Products,
+    base_features,
+    side_by_side,
+)
 from dynax.nn._layers import Features, Layer
 from dynax.nn._local_network import Periodic
 from dynax.nn._potentials import (
@@ -52,6 +59,8 @@ class ECRF(eqx.Module):
 
     features: tuple[AbstractFeature, ...]
     products: Products | None
+    draft: "ECRF | None"
+    """A rougher model. Its mean stands in for y in the products, which keeps y Gaussian."""
     network: Layer | None
     """Learned features of the past and the context."""
     observation: Observation
@@ -71,6 +80,7 @@ class ECRF(eqx.Module):
         context: int = 0,
         states: int = 1,
         products: Products | None = None,
+        draft: "ECRF | None" = None,
         network: Layer | None = None,
     ) -> "ECRF":
         """A field whose weights are all zero.
@@ -83,6 +93,7 @@ class ECRF(eqx.Module):
             context: The number of static channels.
             states: The number of hidden states.
             products: Products of the base features; `fit_ecrf` induces them.
+            draft: A fitted eCRF, whose forecast the products may have as a factor.
             network: Maps the past latents and the context, side by side, to more features.
         """
         for name, count in {"channels": channels, "memory": memory, "states": states}.items():
@@ -100,7 +111,7 @@ class ECRF(eqx.Module):
             )
             pairwise = Pairwise(zeros(len(periodic), channels), periodic)
             hidden = HiddenState(zeros(), zeros(2 * count))
-            return cls(features, products, network, observation, pairwise, hidden, ())
+            return cls(features, products, draft, network, observation, pairwise, hidden, ())
 
         sites = (1,) * len(periodic)
         past = jax.ShapeDtypeStruct((memory, *sites, channels), np.float32)
@@ -131,11 +142,25 @@ class ECRF(eqx.Module):
         values += [] if context is None else [context]
         return jnp.concatenate([jnp.ones_like(past[0, ..., :1]), *values], -1)
 
+    @property
+    def neighbours(self) -> Neighbours:
+        """The first feature, if it is of this kind, and otherwise the site alone."""
+        first = self.features[0] if self.features else None
+        return first if isinstance(first, Neighbours) else Neighbours(0)
+
+    def drafted(self, past: Past, context: Context = None) -> Features:
+        """The draft's forecast at the neighbours: more factors, though no features themselves."""
+        if self.draft is None:
+            return past[0, ..., :0]
+        return self.neighbours(self.draft.mean(past, context)[None], self.periodic)
+
     def all_features(self, past: Past, context: Context = None) -> Features:
         """f(x): the base features, their products, and the network's."""
         values = [self.base(past, context)]
         if self.products is not None:
-            values.append(self.products(values[0]))
+            values.append(
+                self.products(jnp.concatenate([*values, self.drafted(past, context)], -1))
+            )
         if self.network is not None:
             inputs = [side_by_side(past)] + ([] if context is None else [context])
             values.append(self.network(jnp.concatenate(inputs, -1)))

@@ -129,7 +129,7 @@ class Products(eqx.Module):
 
     factors: Int[Array, "products degree"]
     """Positions among the base features. The first of those is 1, and fills up short products."""
-    limit: Float[Array, " base"]
+    limit: Float[Array, " factors"]
     """No factor counts beyond ± this, so that far from the data a product cannot run away."""
 
     def __call__(self, base: Features) -> Features:

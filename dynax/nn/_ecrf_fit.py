@@ -26,8 +26,10 @@ INDUCTION_ROWS = 10_000
 ROWS_PER_PRODUCT = 12
 MARGIN = 1.5
 """Products follow their factors to this multiple of the largest that was seen."""
-NOISE_RATIOS = 10.0 ** np.arange(-4, 13)
+MOST_NOISE = 0.1
+NOISE_RATIOS = 10.0 ** np.arange(-4, 17)
 """Variances of noise on the features that are tried, over that of the closest fit's error."""
+STEEP_RISE = 2.0
 LOG_COUPLINGS = np.arange(-12, 10, 0.25)
 SITES_AT_ONCE = 2**13
 
@@ -55,12 +57,12 @@ def fit_ecrf(
     """Induce features, and find their weights and the noise, for one hidden state.
 
     Args:
-        ecrf: Gives the base features and the rings.
+        ecrf: Gives the base features, the rings and any draft.
         pasts, targets: Examples of x and y.
         context: Static channels.
         products: The most features to induce.
         degree: The most base features in one of them.
-        judge: A cost, such as that of forecasts in a closed loop, which chooses how much noise
+        judge: The log of an error, such as that in a closed loop, which chooses how much noise
             the features are taken to have. Without it the prior alone holds the weights back.
         seed: Draws the sites that are used, where there are more than enough.
     """
@@ -77,10 +79,12 @@ def fit_ecrf(
     count, memory, *sites, channels = pasts.shape
     rng, each = np.random.default_rng(seed), min(math.prod(sites), math.ceil(ROWS / count))
     places = np.array([rng.permutation(math.prod(sites))[:each] for _ in range(count)])
-    base, wanted, latest = (
+    base, others = (
         np.asarray(rows, float).reshape(count * each, -1)
         for rows in _rows(cast_floats(ecrf, pasts.dtype), pasts, targets, context, places)
     )
+    wanted, latest, drafted = np.hsplit(others, [channels, 2 * channels])
+    linear, base = base.shape[1], np.asfortranarray(np.hstack([base, drafted]))
     rounding = float(np.finfo(pasts.dtype).eps) ** 2 * (np.mean(wanted**2) + 1e-6)
 
     some = rng.permutation(len(base))[:INDUCTION_ROWS]
@@ -89,7 +93,8 @@ def fit_ecrf(
         induced = induce(
             base[some],
             wanted[some],
-            _neighbour_positions(ecrf, memory, channels),
+            _neighbour_positions(ecrf, memory, channels, linear),
+            linear=linear,
             most=most,
             degree=degree,
             noise=float(np.mean((wanted - latest) ** 2)),
@@ -108,6 +113,7 @@ def fit_ecrf(
         features=ecrf.features,
         context=static,
         products=found,
+        draft=None if found is None else ecrf.draft,
     )
     blank = cast_floats(blank, pasts.dtype)
 
@@ -115,16 +121,16 @@ def fit_ecrf(
         weights_of_state = jnp.asarray(weights[None], pasts.dtype)
         return eqx.tree_at(lambda ecrf: ecrf.observation.weights, blank, weights_of_state)
 
-    upper = np.linalg.qr(np.hstack([base, multiply(base, induced), wanted]), mode="r")
+    upper = np.linalg.qr(np.hstack([base[:, :linear], multiply(base, induced), wanted]), mode="r")
     path = RidgePath(upper, channels, len(base))
     least = path.error(rounding) + rounding
-    noises = [least / (PRIOR_VARIANCE * len(base)) + rounding]
+    noise = least / (PRIOR_VARIANCE * len(base)) + rounding
     if judge is not None:
-        noises += [noise + rounding for noise in least * NOISE_RATIOS if noise < 1]
-        noises.sort(key=lambda noise: judge(weighted(path.weights(noise))))
-    fitted = fit_noise(weighted(path.weights(noises[0])), pasts, targets, context)
+        ladder = [more + rounding for more in least * NOISE_RATIOS if noise < more < MOST_NOISE]
+        noise = _best([*ladder[::-1], noise], lambda noise: judge(weighted(path.weights(noise))))
+    fitted = fit_noise(weighted(path.weights(noise)), pasts, targets, context)
     fitted = dataclasses.replace(fitted, potentials=ecrf.potentials)
-    return FittedECRF(fitted, path.whitener(noises[0]), math.sqrt(path.error(noises[0]) + rounding))
+    return FittedECRF(fitted, path.whitener(noise), math.sqrt(path.error(noise) + rounding))
 
 
 def fit_noise(ecrf: ECRF, pasts: Pasts, targets: Targets, context: Context = None) -> ECRF:
@@ -146,10 +152,27 @@ def fit_noise(ecrf: ECRF, pasts: Pasts, targets: Targets, context: Context = Non
     )
 
 
-def _neighbour_positions(ecrf: ECRF, memory: int, channels: int) -> Int[np.ndarray, "..."] | None:
-    if ecrf.features and isinstance(first := ecrf.features[0], Neighbours):
-        return 1 + first.positions(memory, channels, len(ecrf.periodic))
-    return None
+def _best(noises: list[float], cost: Callable[[float], float]) -> float:
+    """The cheapest. Past it the loop turns unstable, so a steep rise ends the search."""
+    costs: dict[float, float] = {}
+    for noise in noises:
+        costs[noise] = cost(noise)
+        if costs[noise] > min(costs.values()) + STEEP_RISE:
+            break
+    return min(costs, key=costs.__getitem__)
+
+
+def _neighbour_positions(
+    ecrf: ECRF, memory: int, channels: int, linear: int
+) -> Int[np.ndarray, "*offsets time channels"] | None:
+    """Among the base features and then the draft's, which counts as one more time."""
+    if not ecrf.features or not isinstance(ecrf.features[0], Neighbours):
+        return None
+    axes = len(ecrf.periodic)
+    positions = [1 + ecrf.neighbours.positions(memory, channels, axes)]
+    if ecrf.draft is not None:
+        positions.append(linear + ecrf.neighbours.positions(1, channels, axes))
+    return np.concatenate(positions, -2)
 
 
 def _at_once(targets: Targets) -> int:
@@ -162,12 +185,12 @@ def _at_once(targets: Targets) -> int:
 def _rows(
     ecrf: ECRF, pasts: Pasts, targets: Targets, context: Context, places: Int[ArrayLike, "e n"]
 ) -> tuple[Array, ...]:
-    """At these places of each example: the base features, the target and the latest latent."""
+    """At these places of each example: base features; target, latest latent and draft."""
 
     def of_one(example: tuple[Past, Latent, Array]) -> tuple[Array, ...]:
         past, target, places = example
-        fields = (ecrf.base(past, context), target, past[-1])
-        return tuple(field.reshape(-1, field.shape[-1])[places] for field in fields)
+        others = jnp.concatenate([target, past[-1], ecrf.drafted(past, context)], -1)
+        return tuple(x.reshape(-1, x.shape[-1])[places] for x in (ecrf.base(past, context), others))
 
     return jax.lax.map(of_one, (pasts, targets, places), batch_size=_at_once(targets))
 

@@ -17,8 +17,8 @@ TRUST = 1e-2
 
 Without that, extrapolating in time explains a smooth series, by weights too large to feed back.
 """
-AMPLIFICATION = 30.0
-"""The noise is lowered until the forecast's error has this many times its variance."""
+AMPLIFICATION = 4.0
+"""The noise is lowered until the forecast's error, in its units, has grown by this factor."""
 ROUNDS = 8
 CANDIDATES = 600
 MOST_TEMPLATES, MOST_TEMPLATE_PRODUCTS, TEMPLATE_ROWS = 24, 2000, 5000
@@ -73,7 +73,8 @@ class _Fit:
         rows, columns = len(design), np.asfortranarray(np.hstack([design, targets]))
         basis, upper = scipy.linalg.qr(columns, overwrite_a=True, mode="economic")
         path, noise = RidgePath(upper, targets.shape[1], rows), most
-        while noise > 2 * least and path.error(noise, noisy=True) < AMPLIFICATION * noise:
+        limit = AMPLIFICATION * path.error(most, noisy=True) / most
+        while noise > 2 * least and path.error(noise, noisy=True) < limit * noise:
             noise /= 2
         self.basis, self.damped, self.ridge = basis @ path.left, path.damped(noise), noise * rows
         self.left = self.unexplained(targets)
@@ -142,6 +143,7 @@ def induce(
     targets: Matrix,
     positions: Int[np.ndarray, "*offsets time channels"] | None,
     *,
+    linear: int,
     most: int,
     degree: int,
     noise: float,
@@ -152,6 +154,7 @@ def induce(
     Args:
         base, targets: A row for each site and time. The first base feature is 1.
         positions: Those of the base features that are values at nearby sites and times.
+        linear: How many of the base features count by themselves; the others are only factors.
         most, degree: The limits on the products, and on the factors in each.
         noise: The mean squared error of a trivial forecast.
         floor: The variance of the data's rounding.
@@ -162,7 +165,7 @@ def induce(
     templates = [] if positions is None else [t for t in _templates(positions) if len(t) <= most]
     if templates and sum(map(len, templates)) <= MOST_TEMPLATE_PRODUCTS:
         rows = slice(TEMPLATE_ROWS)
-        fit = _Fit(base[rows], targets[rows], noise, noise)
+        fit = _Fit(base[rows, :linear], targets[rows], noise, noise)
         kept = fit.worthy([multiply(base[rows], template) for template in templates], most)
         chosen = [product for number in kept for product in templates[number]]
 
@@ -171,7 +174,7 @@ def induce(
     for rounds_left in range(ROUNDS, 0, -1):
         if len(chosen) >= most:
             break
-        fit = _Fit(np.hstack([base, multiply(base, chosen)]), targets, noise, floor)
+        fit = _Fit(np.hstack([base[:, :linear], multiply(base, chosen)]), targets, noise, floor)
         candidates = _promising(base, chosen, fit.residual, degree)
         quota = math.ceil((most - len(chosen)) / rounds_left)
         picks = fit.gains(multiply(base, candidates), quota, price)
