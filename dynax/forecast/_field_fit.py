@@ -15,7 +15,7 @@ from dynax.forecast import _evaluate as evaluate
 from dynax.forecast._gauss_newton import Descent
 from dynax.forecast._series import Run, Series, as_runs, field_scales, looks_periodic, windows
 from dynax.forecast._start import SETTLING, WINDOW
-from dynax.forecast._terms import Coupling, Tap, Term, library, taps_of
+from dynax.forecast._terms import Coupling, Tap, library, taps_of
 from dynax.forecast._vector_field import LocalNetwork, VectorField
 from dynax.forecast._weak_form import regress
 from dynax.nn import Dense
@@ -24,6 +24,7 @@ LEAST_FRAMES = 12
 SHORT, LONG = 7, 96
 """The frames in a segment, to fit clean and noisy data."""
 JACOBIAN_SIZE = 4_000_000
+BENDS = (0.05, 0.25, 1.0)
 MOST_WEIGHTS = 1200
 MOST_VALUES = 2**17
 
@@ -69,14 +70,13 @@ def fit_vector_field(
         found = []
         for own_coupling, is_periodic in _geometries(runs, periodic, coupling):
             terms = library(fields, space, own_coupling, radius, 1 if units else degree)
-            network = None
+            networks = [None]
             if units and key is not None:
                 taps = taps_of(fields, space, own_coupling, radius)
-                network = _random_network(runs, taps, is_periodic, units, key)
-                terms = [term for term in terms if space or term == Term(())]
-            found.append(
-                (regress(runs, dt, terms, is_periodic, network), own_coupling, is_periodic)
-            )
+                networks = [_random_network(runs, taps, is_periodic, units, g, key) for g in BENDS]
+            for network in networks:
+                first = regress(runs, dt, terms, is_periodic, network)
+                found.append((first, own_coupling, is_periodic))
         first, own_coupling, is_periodic = min(found, key=lambda trial: trial[0].score)
         model = VectorField(
             entries=first.entries,
@@ -111,9 +111,9 @@ def _geometries(
 
 
 def _random_network(
-    runs: Sequence[Run], taps: list[Tap], periodic: bool, units: int, key: PRNGKeyArray
+    runs: Sequence[Run], taps: list[Tap], periodic: bool, units: int, bend: float, key: PRNGKeyArray
 ) -> LocalNetwork:
-    """Its units see the taps standardised, and are only mildly non-linear at first."""
+    """Its units' inputs have a spread of about `bend`, and so are nearly linear for a small one."""
     fields = runs[0].shape[1]
     if (weights := units * (len(taps) + 1 + fields)) > MOST_WEIGHTS:
         raise InputError(
@@ -123,7 +123,7 @@ def _random_network(
     frames = windows(runs, 1, 64)[:, 0]
     values = jax.vmap(lambda frame: evaluate.read_cells(frame, taps, periodic))(frames)
     mean, scale = field_scales([np.asarray(values)])
-    layer = Dense(len(taps), units, gain=0.4, key=key)
+    layer = Dense(len(taps), units, gain=bend, key=key)
     weight = np.asarray(layer.weight, float) / scale[:, None]
     bias = np.linspace(-1, 1, units) - mean @ weight
     layer = eqx.tree_at(lambda layer: (layer.weight, layer.bias), layer, (weight, bias))
@@ -143,7 +143,7 @@ def _refined(model: VectorField, runs: Sequence[Run]) -> VectorField:
         length = min(length, max(SHORT, length // 2, frames // 16))
         count = max(frames // length, min(16, 2**16 // model.forcing.size), 1)
         descent = Descent(model, windows(runs, length, min(count, 256), length - 1), scale)
-        descent.run(rounds=20 if model.network else 8, choose_scheme=choose_scheme)
+        descent.run(rounds=12 if model.network else 8, choose_scheme=choose_scheme)
         if not math.isfinite(descent.cost):
             raise SimulationError(
                 "the fitted vector field blows up within a frame; the series may be sampled too "

@@ -26,7 +26,8 @@ Segments = Float[np.ndarray, "segments time fields *space"]
 SUBSTEPS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32)
 MOST_STAGES = 128
 GAINS = (1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.13, 0.09, 0.065, 0.045, 0.03)
-DAMPINGS = (0, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1)
+DAMPINGS = (0, *np.logspace(-14, 0, 15))
+CORRECTIONS = 3
 BETTER = 0.99
 """The most that a change may leave of the sum of squares, to count."""
 EPSILON = float(np.finfo(float).eps)
@@ -134,24 +135,38 @@ class Descent:
         columns, self.lengths = unit_columns(self.jacobian[:, self.free])
         self.left, self.singular, self.right = np.linalg.svd(columns, full_matrices=False)
 
-    def _stepped(self, residuals: Segments, damping: float = 0) -> Vector:
+    def _stepped(self, values: Vector, residuals: Segments, damping: float = 0) -> Vector:
         inverse = self.singular / (self.singular**2 + damping + 1e-24)
-        values = self.values.copy()
+        values = values.copy()
         values[self.free] -= (inverse * (residuals.ravel() @ self.left)) @ self.right / self.lengths
         return values
 
     def _descend(self) -> None:
-        response, dampings = self._response_to_forcing(), list(DAMPINGS)
+        response, dampings = (
+            self._response_to_forcing(),
+            list(DAMPINGS[:: 1 if self.model.network else 3]),
+        )
         for _ in range(40):
             before = self.cost
             if response is not None:
                 self._accept(self._forced(response), self.values, 1 / BETTER)
-            while dampings and not self._accept(
-                self.model, self._stepped(self.residuals, dampings[0])
-            ):
+            while dampings and not self._step(dampings[0]):
                 del dampings[0]
             if not self.cost < 0.9 * before:
                 return
+
+    def _step(self, damping: float) -> bool:
+        """A long step leaves a curved valley, and more by the same Jacobian return to it."""
+        values, residuals = self.values, self.residuals
+        for _ in range(1 + CORRECTIONS * bool(self.model.network)):
+            values = self._stepped(values, residuals, damping)
+            residuals = self._evaluate(self.model, values)
+            if _squares(residuals) < self.cost:
+                self.values, self.residuals = values, residuals
+                return True
+            if math.isinf(_squares(residuals)):
+                break
+        return False
 
     def _response_to_forcing(self) -> np.ndarray | None:
         """How each mode of the forcing moves that mode of the mean residual."""
@@ -165,7 +180,7 @@ class Descent:
         return _modes(change, len(space)) / _modes(pulse, len(space))
 
     def _forced(self, response: np.ndarray) -> VectorField:
-        """With the forcing that cancels each cell's mean residual, in the modes where it is real."""
+        """With the forcing that cancels the cells' mean residuals, in the modes beyond chance."""
         space = self.residuals.shape[3:]
         means = _modes(self.residuals.mean(axis=1), len(space))
         wanted = response * _modes(self.model.forcing, len(space)) - means.mean(axis=0)
@@ -187,7 +202,7 @@ class Descent:
         good = [trial[1:] for trial in trials if BETTER * trial[0] <= least]
         model, residuals = min(good, key=lambda trial: STAGES[trial[0].scheme] * trial[0].substeps)
         if (model.scheme, model.substeps) != (self.model.scheme, self.model.substeps):
-            self._accept(model, self._stepped(residuals), 1 / BETTER)
+            self._accept(model, self._stepped(self.values, residuals), 1 / BETTER)
 
     def _schemes_tried(self) -> Iterator[tuple[float, VectorField, Segments]]:
         yield self._left_after_a_step(self.residuals), self.model, self.residuals

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, Int
 
 from dynax._errors import InputError
 
@@ -23,17 +23,19 @@ def as_runs(series: Series, least: int = 2) -> list[Run]:
             f"shape; got {[run.shape for run in given[:3]]}"
         )
     dtype = np.float64 if any(run.dtype == np.float64 for run in given) else np.float32
-    stretches = []
-    for run in given:
-        is_whole = np.isfinite(run).all(axis=tuple(range(1, run.ndim)))
-        edges = np.flatnonzero(np.diff(is_whole, prepend=False, append=False)).reshape(-1, 2)
-        stretches += [run[start:stop].astype(dtype, copy=False) for start, stop in edges]
+    stretches = [run[a:b].astype(dtype, copy=False) for run in given for a, b in stretches_of(run)]
     if not (runs := [run for run in stretches if len(run) >= least]):
         raise InputError(
             f"the series is too short: it takes {least} frames in a row without a gap, and its "
             f"longest stretch has {max(map(len, stretches), default=0)}; record more"
         )
     return runs
+
+
+def stretches_of(run: Run) -> Int[np.ndarray, "stretches 2"]:
+    """Where each stretch without a gap starts and stops."""
+    is_whole = np.isfinite(run).all(axis=tuple(range(1, run.ndim)))
+    return np.flatnonzero(np.diff(is_whole, prepend=False, append=False)).reshape(-1, 2)
 
 
 def field_scales(runs: Sequence[Run]) -> tuple[PerField, PerField]:

@@ -60,7 +60,7 @@ def regress(
             grown = sorted(grow(matrix, target, most, floor))
             used = [grown[i] for i in shrink(matrix[:, grown], target, share, floor)]
         scaled, lengths = unit_columns(matrix[:, used])
-        values = np.linalg.lstsq(scaled, target, rcond=1e-5 if network else None)[0] / lengths
+        values = np.linalg.lstsq(scaled, target, rcond=1e-8 if network else None)[0] / lengths
         error = np.sum((target - matrix[:, used] @ values) ** 2)
         scores.append(math.log(error / (target @ target) + NEGLIGIBLE if floor else 1))
         scores[-1] += 2 * share * len(used)

@@ -11,7 +11,7 @@ TAYLOR_ORDER = 16
 
 
 class TaylorLorenz96(Stepper):
-    """Lorenz-96 by its Taylor series, which is exact to rounding and unlike any Runge-Kutta step."""
+    """Lorenz-96 by its Taylor series, exact to rounding and unlike any Runge-Kutta step."""
 
     forcing: Parameter = parameter(8.0)
     dt: Parameter = parameter(0.01)
