@@ -61,7 +61,7 @@ def _results(found: Continuation, series: Series, dt: float, dx: float) -> dict[
     model, equations = found.chosen.forecaster, []
     if isinstance(model, VectorField) and model.is_sparse:
         names = [name if name.isidentifier() else f"u{name}" for name in series.names]
-        is_named = len(names) == found.chosen.shape[0] and series.header[1] and names != ["array"]
+        is_named = len(names) == found.chosen.shape[0] and series.header[1]
         equations = model.equations(names if is_named else None, dx)
     return {
         "method": found.chosen.method,
@@ -95,7 +95,7 @@ def _text(found: Continuation, results: dict[str, Any]) -> str:
         lines.append(f"{found.interpolated} missing values were interpolated in time")
     span = f"all {steps}" if found.trusted == steps else f"{found.trusted} of the {steps}"
     lines.append(
-        f"forecast by {found.chosen.method}; trust {span} steps (time {results['trust_horizon']:.4g}), "
-        f"to within {results['tolerance']:.2g} standard deviations"
+        f"forecast by {found.chosen.method}; trust {span} steps "
+        f"(time {results['trust_horizon']:.4g}), to within {results['tolerance']:.2g} standard deviations"
     )
     return "\n".join(lines)

@@ -15,7 +15,7 @@ from dynax.forecast._forecaster import AbstractForecaster
 from dynax.forecast._gaps import bridged, recent_past
 from dynax.forecast._methods import Method, fit
 from dynax.forecast._series import Run, as_runs, field_scales, split_end, windows
-from dynax.forecast._skill import backtest, digits
+from dynax.forecast._skill import digits, scaled_errors
 
 Shape = tuple[int, ...]
 
@@ -149,6 +149,7 @@ class _Contest:
         self.leads = max(1, min(frames, most))
         self.trials: list[Trial] = []
         self.shapes = _shapes(series)
+        self.scale = field_scales(_as(self.shapes[0], self.runs))[1]
 
     def starts(self, most: int) -> int:
         return int(np.clip(CHECKED_VALUES // (self.leads * self.size), 4, most))
@@ -182,8 +183,13 @@ class _Contest:
         except (InputError, SimulationError) as error:
             self.trials.append(Trial(method, shape, failure=str(error)))
             return
-        # Every method is scored in the same units, however it saw the frames.
-        errors = backtest(model, stretches, self.leads, self._scale(), self.shapes[0])
+        # One at a time, as later calls will be, since compiling takes longer than running.
+        forecasts = np.stack(
+            [model.predict(past, self.leads) for past in stretches[:, : -self.leads]]
+        )
+        alike = (len(stretches), self.leads, *self.shapes[0])
+        truth = stretches[:, -self.leads :].reshape(alike)
+        errors = scaled_errors(truth, forecasts.reshape(alike), self.scale)
         self.trials.append(Trial(method, shape, model, digits(errors), np.median(errors[:, 0])))
 
     def winner(self) -> tuple[Trial, AbstractForecaster, Run]:
@@ -202,9 +208,6 @@ class _Contest:
 
     def _best(self) -> Trial:
         return max(self.trials, key=lambda trial: trial.digits)
-
-    def _scale(self) -> np.ndarray:
-        return field_scales(_as(self.shapes[0], self.runs))[1]
 
     def _in_bounds(self, forecast: Run, trial: Trial) -> np.ndarray:
         """Room is left for a trend. An exact model may grow as it likes."""

@@ -43,20 +43,20 @@ def read_modes(modes: Modes, taps: Sequence[Tap], space: Sequence[int]) -> Value
 
 
 def read_cells(frame: Frame, taps: Sequence[Tap], periodic: bool) -> Values:
+    if any(tap.derivative for tap in taps):
+        return read_modes(analyse(frame), taps, frame.shape[1:])
+    if not any(tap.shift for tap in taps):
+        return rows_of(frame, [tap.field for tap in taps])
+    return jnp.stack(list(shifted(frame, taps, periodic).values()))
+
+
+def shifted(frame: Frame, taps: Sequence[Tap], periodic: bool) -> dict[Tap, Float[Array, "*space"]]:
     """Beyond an edge that is not periodic, the edge cell repeats."""
     space = frame.shape[1:]
-    if any(tap.derivative for tap in taps):
-        return read_modes(analyse(frame), taps, space)
     reach = max((abs(step) for tap in taps for step in tap.shift), default=0)
-    if not reach:
-        return rows_of(frame, [tap.field for tap in taps])
     wide = jnp.pad(frame, [(0, 0), *[(reach, reach)] * len(space)], "wrap" if periodic else "edge")
-
-    def read(tap: Tap) -> Array:
-        corner = np.add(tap.shift or [0] * len(space), reach)
-        return wide[(tap.field, *map(slice, corner, corner + space))]
-
-    return jnp.stack([read(tap) for tap in taps])
+    corners = {tap: np.add(tap.shift or [0] * len(space), reach) for tap in taps}
+    return {tap: wide[(tap.field, *map(slice, at, at + space))] for tap, at in corners.items()}
 
 
 def multiply(

@@ -16,7 +16,7 @@ from dynax.forecast._gauss_newton import Descent
 from dynax.forecast._series import Run, Series, as_runs, field_scales, looks_periodic, windows
 from dynax.forecast._start import SETTLING, WINDOW
 from dynax.forecast._terms import Coupling, Tap, library, taps_of
-from dynax.forecast._vector_field import LocalNetwork, VectorField
+from dynax.forecast._vector_field import RateNetwork, VectorField
 from dynax.forecast._weak_form import regress
 from dynax.nn import Dense
 
@@ -112,7 +112,7 @@ def _geometries(
 
 def _random_network(
     runs: Sequence[Run], taps: list[Tap], periodic: bool, units: int, bend: float, key: PRNGKeyArray
-) -> LocalNetwork:
+) -> RateNetwork:
     """Its units' inputs have a spread of about `bend`, and so are nearly linear for a small one."""
     fields = runs[0].shape[1]
     if (weights := units * (len(taps) + 1 + fields)) > MOST_WEIGHTS:
@@ -127,7 +127,7 @@ def _random_network(
     weight = np.asarray(layer.weight, float) / scale[:, None]
     bias = np.linspace(-1, 1, units) - mean @ weight
     layer = eqx.tree_at(lambda layer: (layer.weight, layer.bias), layer, (weight, bias))
-    return LocalNetwork(layer, np.zeros((units, fields)), tuple(taps))  # pyright: ignore[reportArgumentType]
+    return RateNetwork(layer, np.zeros((units, fields)), tuple(taps))  # pyright: ignore[reportArgumentType]
 
 
 def _refined(model: VectorField, runs: Sequence[Run]) -> VectorField:

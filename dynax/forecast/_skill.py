@@ -23,16 +23,11 @@ def scaled_errors(
 
 
 def backtest(
-    model: AbstractForecaster,
-    stretches: Stretches,
-    leads: int,
-    scale: PerField,
-    shape: tuple[int, ...] | None = None,
+    model: AbstractForecaster, stretches: Stretches, leads: int, scale: PerField
 ) -> Errors:
-    """The errors of forecasting each stretch's last frames, which `scale` sees in this shape."""
-    forecasts = np.asarray(model.predict_each(stretches[:, :-leads], leads))
-    shape = (len(stretches), leads, *(shape or stretches.shape[2:]))
-    return scaled_errors(stretches[:, -leads:].reshape(shape), forecasts.reshape(shape), scale)
+    """The errors of forecasting each stretch's last frames from those before them."""
+    forecasts = model.predict_each(stretches[:, :-leads], leads)
+    return scaled_errors(stretches[:, -leads:], forecasts, scale)
 
 
 def digits(errors: Errors) -> float:

@@ -1,6 +1,7 @@
 """A learned vector field that is the same at every cell, but for a forcing."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Literal
 
@@ -18,8 +19,9 @@ from dynax.forecast._forecaster import AbstractForecaster, Frame, Frames, jitter
 from dynax.forecast._start import present_state
 from dynax.forecast._terms import Orders, Tap, Term, name_of, symbol
 from dynax.nn import Dense
+from dynax.stencil import on_cpu
 from dynax.systems._exponential import etdrk4
-from dynax.systems._runge_kutta import EULER, RK4, Tableau, explicit_step
+from dynax.systems._runge_kutta import EULER, RK4, Tableau, explicit_step, unfused
 
 Scheme = Literal["euler", "rk4", "dop853", "etdrk4"]
 Entry = tuple[int, Term]
@@ -27,9 +29,10 @@ Entry = tuple[int, Term]
 
 STAGES: dict[Scheme, int] = {"euler": 1, "rk4": 4, "dop853": 12, "etdrk4": 4}
 MOST_SHOWN = 12
+MOST_WRITTEN_OUT = 24
 
 
-class LocalNetwork(eqx.Module):
+class RateNetwork(eqx.Module):
     """One layer of tanh units between a cell's taps and its rates."""
 
     hidden: Dense
@@ -51,7 +54,7 @@ class VectorField(AbstractForecaster):
     coefficients: Float[Array, " entries"]
     """For cells of size 1."""
     forcing: Float[Array, "fields *space"]
-    network: LocalNetwork | None
+    network: RateNetwork | None
     periodic: bool = eqx.field(static=True)
     scheme: Scheme = eqx.field(static=True)
     substeps: int
@@ -67,7 +70,7 @@ class VectorField(AbstractForecaster):
     def start(self, past: Frames, key: PRNGKeyArray | None = None) -> Frame:
         past = jittered(jnp.asarray(past)[-self.history :], self.noise, key)
         model = cast_floats(self, past.dtype)
-        step = functools.partial(model.loop(past[0], "forward").step, t=0.0)
+        step = jax.jit(functools.partial(model.loop(past[0], "forward").step, t=0.0))
         return present_state(step, past, model.gain, per_field(self.noise, past[0]))
 
     def output(self, state: Frame) -> Frame:
@@ -96,10 +99,20 @@ class VectorField(AbstractForecaster):
 
         @jax.jit
         def rates(frame: Frame, _: Array) -> Frame:
+            if space and len(self.entries) <= MOST_WRITTEN_OUT and not self.network:
+                rate = functools.partial(self._written_out, frame, taps)
+                return unfused(dt, rate) if on_cpu() else rate()
             values = evaluate.read_cells(frame, taps, self.periodic)
             return self._sums(values, range(len(self.entries)), rows) + self.forcing
 
         return Loop(repeated(lambda x: explicit_step(_tableau(self.scheme), rates, dt, x, 0.0)))
+
+    def _written_out(self, frame: Frame, taps: Sequence[Tap]) -> Frame:
+        """The rates term by term, which for a few is one loop and four times as fast."""
+        values, rates = evaluate.shifted(frame, taps, self.periodic), list(self.forcing)
+        for (field, term), coefficient in zip(self.entries, self.coefficients, strict=True):
+            rates[field] += math.prod((values[tap] for tap in term.taps), start=coefficient)
+        return jnp.stack(rates)
 
     def _taps(self, entries: Sequence[Entry]) -> list[Tap]:
         terms = [term for _, term in entries]

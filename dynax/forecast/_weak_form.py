@@ -21,7 +21,7 @@ from dynax.forecast._forecaster import Frame, Frames
 from dynax.forecast._series import Run, windows
 from dynax.forecast._sparse import grow, shrink, triangle, unit_columns
 from dynax.forecast._terms import Term
-from dynax.forecast._vector_field import Entry, LocalNetwork
+from dynax.forecast._vector_field import Entry, RateNetwork
 
 WIDEST_BUMP, SMOOTHNESS = 25, 8
 ROWS = 40_000
@@ -34,7 +34,7 @@ MOST_ENTRIES = 480
 class Regression(NamedTuple):
     entries: tuple[Entry, ...]
     coefficients: Float[np.ndarray, " entries"]
-    network: LocalNetwork | None
+    network: RateNetwork | None
     score: float
     """The logarithm of the unexplained share, with a price for each term. Lower is better."""
 
@@ -44,7 +44,7 @@ def regress(
     dt: float,
     terms: Sequence[Term],
     periodic: bool,
-    network: LocalNetwork | None,
+    network: RateNetwork | None,
 ) -> Regression:
     features, rates = _equations(runs, dt, terms, periodic, network)
     (rows, columns), fields = features.shape, rates.shape[1]
@@ -77,7 +77,7 @@ def _equations(
     dt: float,
     terms: Sequence[Term],
     periodic: bool,
-    network: LocalNetwork | None,
+    network: RateNetwork | None,
 ) -> tuple[Float[np.ndarray, "rows columns"], Float[np.ndarray, "rows fields"]]:
     half = min(WIDEST_BUMP // 2, max(3, max(map(len, runs)) // 8))
     s, power = np.linspace(-1, 1, 2 * half + 3)[1:-1], min(SMOOTHNESS, half)
@@ -103,7 +103,7 @@ def _integrals(
     slope: Float[Array, " time"],
     terms: tuple[Term, ...],
     periodic: bool,
-    network: LocalNetwork | None,
+    network: RateNetwork | None,
 ) -> Float[Array, "windows columns *space"]:
     """The terms, the network's units and then the rates, against the bump."""
     taps = evaluate.distinct_taps(terms, network.taps if network else ())

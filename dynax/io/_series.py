@@ -83,6 +83,7 @@ def read_series(
             _grid_places(path, times[0], times[1][movie.frames.start : movie.frames.stop])
     fields = values.shape[1]
     names = names if len(several) == fields else [movie.name] if fields == 1 else _numbered(fields)
+    names = ["u"] if list(names) in ([path.stem], [path.name]) else names
     last = None if movie.start is None or movie.dt is None else movie.times(movie.dt)[-1]
     # Axes of one cell are kept, so that the output has them too.
     return Series(values, tuple(names), movie.dt, movie.dx, last, movie.frames.stop, movie.order)

@@ -1,7 +1,7 @@
 """The Lorenz-96 model."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import jax
@@ -14,7 +14,7 @@ from dynax.core import Adjoint, Loop, Parameter, parameter
 from dynax.stencil import GPU_UNROLL, on_cpu
 from dynax.systems._grid import AbstractGridSystem, State
 from dynax.systems._ode import AbstractODE
-from dynax.systems._runge_kutta import RK4, Time, explicit_step
+from dynax.systems._runge_kutta import RK4, Time, explicit_step, unfused
 
 Sites = Float[Array, " sites"]
 
@@ -121,16 +121,10 @@ def _step_by_stage(x: Sites, t: Time, forcing: Parameter, dt: Parameter) -> Site
         moves = (_trim(a, 3) - x) + 2 * (_trim(b, 2) - x) + (_trim(c, 1) - x)
         return x + (moves / 3 + dt / 6 * rates(c, 4))
 
-    a = _unfused(t, lambda: _trim(wide, 1) + dt / 2 * rates(wide, 1))
-    b = _unfused(t, lambda: _trim(wide, 2) + dt / 2 * rates(a, 2))
-    c = _unfused(t, lambda: _trim(wide, 3) + dt * rates(b, 3))
-    return _unfused(t, combine)
-
-
-def _unfused(t: Time, compute: Callable[[], Sites]) -> Sites:
-    """XLA would fuse a stage into the next, once per neighbour; only a `cond` stops it."""
-    like = jax.eval_shape(compute)
-    return jax.lax.cond(jnp.isnan(t), lambda: jnp.full_like(like, jnp.nan), compute)
+    a = unfused(t, lambda: _trim(wide, 1) + dt / 2 * rates(wide, 1))
+    b = unfused(t, lambda: _trim(wide, 2) + dt / 2 * rates(a, 2))
+    c = unfused(t, lambda: _trim(wide, 3) + dt * rates(b, 3))
+    return unfused(t, combine)
 
 
 @jax.custom_jvp

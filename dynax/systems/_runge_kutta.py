@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core import Parameter
@@ -41,3 +42,9 @@ def explicit_step(
     for weights in tableau.stages:
         slopes.append(rates(moved(weights), t + sum(weights) * dt))
     return moved(tableau.weights)
+
+
+def unfused(t: Time, compute: Callable[[], Array]) -> Array:
+    """XLA would fuse a stage into the next, once per neighbour; only a `cond` stops it."""
+    like = jax.eval_shape(compute)
+    return jax.lax.cond(jnp.isnan(t), lambda: jnp.full_like(like, jnp.nan), compute)
