@@ -16,7 +16,7 @@ SIGMA, HEIGHT, NOISE, STEP = 1.6, 60.0, 6.0, 1.0
 PIXELS_PER_SPOT, POINT_SPACING = 500, 10.0
 MAX_STEP = 4.0
 # The best of a search over diameter, separation, smoothing and mass on a movie of another seed.
-LOCATE = {"diameter": 7, "separation": 4, "noise_size": 1, "minmass": 200}
+LOCATE = {"diameter": 7, "separation": 3, "noise_size": 1, "minmass": 125}
 
 
 def paths(count: int, side: float, frames: int, seed: int) -> np.ndarray:

@@ -27,14 +27,7 @@ def new_files(*paths: str | Path, force: bool = False) -> Iterator[list[Path]]:
     require_free(*targets, force=force)
     with contextlib.ExitStack() as cleanup:
         for draft, target in zip(drafts, targets, strict=True):
-            try:
-                for folder in reversed(draft.parents):
-                    if not folder.exists():
-                        folder.mkdir()
-                        cleanup.callback(_remove_if_empty, folder)
-                draft.touch()
-            except OSError as error:
-                raise InputError(f"{target} cannot be written: {error.strerror}") from error
+            create(draft, target, cleanup)
             cleanup.callback(draft.unlink, missing_ok=True)
         yield drafts
         require_free(*targets, force=force)
@@ -42,6 +35,18 @@ def new_files(*paths: str | Path, force: bool = False) -> Iterator[list[Path]]:
             draft.replace(target)
 
 
+def create(draft: Path, target: Path, cleanup: contextlib.ExitStack) -> None:
+    """Make a file on the way to `target`, in folders that go again if they end up empty."""
+    try:
+        for folder in reversed(draft.parents):
+            if not folder.exists():
+                folder.mkdir()
+                cleanup.callback(_remove_if_empty, folder)
+        draft.touch()
+    except OSError as error:
+        raise InputError(f"{target} cannot be written: {error.strerror}") from error
+
+
 def _remove_if_empty(folder: Path) -> None:
-    if not any(folder.iterdir()):
+    if folder.exists() and not any(folder.iterdir()):
         folder.rmdir()

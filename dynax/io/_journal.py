@@ -14,7 +14,7 @@ from jaxtyping import ArrayLike
 
 from dynax._errors import InputError
 from dynax._version import __version__
-from dynax.io._atomic import new_files, require_free
+from dynax.io._atomic import create, new_files, require_free
 
 State = Mapping[str, Any]
 """Arrays and numbers by name. They must not be changed in place once they are handed over."""
@@ -79,19 +79,20 @@ def resuming(out: Path, job: str) -> Iterator[Journal]:
     folder = out.with_name(f"{out.name}.partial")
     if folder.exists() and not (folder / "journal").exists():
         raise InputError(f"{folder} is in the way of the work on {out}; move or remove it")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with (folder / "journal").open("ab") as file:
-            journal = Journal(file, job)
-            try:
-                yield journal
-            except KeyboardInterrupt:
-                journal.save()
-                raise
-    except InputError:
+    with contextlib.ExitStack() as cleanup:
+        create(folder / "journal", out, cleanup)
+        try:
+            with (folder / "journal").open("ab") as file:
+                journal = Journal(file, job)
+                try:
+                    yield journal
+                except KeyboardInterrupt:
+                    journal.save()
+                    raise
+        except InputError:
+            shutil.rmtree(folder)
+            raise
         shutil.rmtree(folder)
-        raise
-    shutil.rmtree(folder)
 
 
 class TrackWriter:

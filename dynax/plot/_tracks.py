@@ -37,7 +37,7 @@ def tracks_figure(tracks: "DataFrame", image: Shaped[np.ndarray, "y x"] | None =
     if image is not None:
         panels[0, 0].imshow(image, cmap="gray")
     longest = int(lengths.max(initial=1))
-    panels[0, -1].hist(lengths, min(longest, 50), (0.5, longest + 0.5))
+    panels[0, -1].hist(lengths, min(longest, 50), range=(0.5, longest + 0.5))
     panels[0, -1].set(xlabel="points in a track", ylabel="tracks")
     return figure
 

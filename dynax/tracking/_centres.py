@@ -15,18 +15,21 @@ class Spots(NamedTuple):
     position: Float[np.ndarray, "spots axes"]
     """x (the column), then y."""
     mass: Float[np.ndarray, " spots"]
-    """The summed brightness above the background, or a region's number of pixels."""
+    """The summed brightness above the surroundings, or a region's number of pixels."""
     signal: Float[np.ndarray, " spots"]
     """The height that the threshold is compared with, or a region's label."""
 
 
-def radial_centre(patch: Float[Array, "side side"]) -> Float[Array, " 2"]:
+def radial_centre(
+    patch: Float[Array, "side side"], radius: float | None = None
+) -> Float[Array, " 2"]:
     """The point (x, y), from the patch's middle, that its gradients point to most nearly.
 
     This is the least-squares centre of Parthasarathy, Nature Methods 9, 724 (2012), with weights
-    that fade towards the rim and leave out the slopes that rise to another spot.
+    that fade out at `radius` and leave out the slopes that rise to another spot.
     """
     side = len(patch)
+    radius = radius or side / 2
     falling, rising = patch[1:, 1:] - patch[:-1, :-1], patch[:-1, 1:] - patch[1:, :-1]
     gx, gy = (falling + rising).ravel(), (falling - rising).ravel()
     scale = jnp.abs(gx).max() + jnp.abs(gy).max() + 1e-30
@@ -37,12 +40,12 @@ def radial_centre(patch: Float[Array, "side side"]) -> Float[Array, " 2"]:
     cx = cy = jnp.zeros((), patch.dtype)
     for _ in range(3):
         dx, dy = x - cx, y - cy
-        fade = jnp.maximum(1 - (dx**2 + dy**2) / (side / 2) ** 2, 0)
+        fade = jnp.maximum(1 - (dx**2 + dy**2) / radius**2, 0)
         yy, xy, xx, ym, xm = (terms * jnp.where(gx * dx + gy * dy < 0, fade, 0)).sum(axis=1)
-        ridge = 1e-4 * (xx + yy) + 1e-12
+        ridge = 2e-3 * (xx + yy) + 1e-12
         xx, yy = xx + ridge, yy + ridge
         cx, cy = (
-            jnp.clip(part / (xx * yy - xy**2), -side / 4, side / 4)
+            jnp.clip(part / (xx * yy - xy**2), -0.7 * radius, 0.7 * radius)
             for part in (xx * ym - xy * xm, xy * ym - yy * xm)
         )
     return jnp.stack([cx, cy])

@@ -11,10 +11,12 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 from dynax._errors import InputError
 from dynax.tracking._blocks import in_blocks
 from dynax.tracking._centres import Spots, radial_centre
-from dynax.tracking._filters import blur, deconvolve, gaussian_taps, shifted
+from dynax.tracking._filters import blur, deconvolve, erode, gaussian_taps, shifted
 
 DIAMETER_IN_SIGMAS = 4.5
 """A Gaussian spot's visible width, where it has fallen to 8% of its height."""
+DISC_TO_GAUSSIAN = 1.6
+"""A disc answers a Laplacian as a Gaussian spot of so many times its diameter does."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,14 +35,21 @@ class Detector:
     """A still image to subtract. Uneven lighting is removed without one."""
     deconvolution: int = 0
     """Richardson-Lucy iterations, which part spots that overlap."""
+    flat: bool = False
+    """The spots are discs or saturated. Filters for a peaked spot would see their rims."""
 
     def __post_init__(self) -> None:
         if not self.diameter >= 1:
             raise InputError(f"the diameter is {self.diameter}; give it in pixels, from 1 up")
 
+    @property
+    def scale(self) -> float:
+        """The diameter of the Gaussian spot that the filters are made for."""
+        return self.diameter * (DISC_TO_GAUSSIAN if self.flat else 1)
+
     def __call__(self, image: Shaped[np.ndarray, "y x"]) -> Spots:
         image, mask = self.prepare(image)
-        shape = (self.diameter, self.deconvolution)
+        shape = (self.scale, self.deconvolution)
         contrast, sharp, is_peak = _find_peaks(image, mask, np.float32(self.threshold), *shape)
         # The host counts the peaks, so there is no capacity to exceed.
         peaks = np.stack(np.divmod(np.flatnonzero(is_peak), image.shape[1]), axis=1)
@@ -76,20 +85,25 @@ class Detector:
 
     def contrast(self, image: Shaped[np.ndarray, "y x"]) -> Float[np.ndarray, "y x"]:
         """The filtered image, which the threshold is applied to."""
-        prepared, shape = self.prepare(image), (self.diameter, self.deconvolution)
-        margin = _patch_reach(self.diameter, 0)
-        contrast = _find_peaks(*prepared, np.float32(np.inf), *shape)[0]
+        margin, never = _margin(self.scale), np.float32(np.inf)
+        contrast = _find_peaks(*self.prepare(image), never, self.scale, self.deconvolution)[0]
         return np.asarray(contrast)[margin:-margin, margin:-margin]
 
 
 def band(diameter: float) -> tuple[np.ndarray, np.ndarray]:
-    """The taps that smooth the noise away, and those that leave only the background."""
-    width = 2 * round(diameter) + 1
-    return gaussian_taps(max(0.55, diameter / 7)), np.full(width, 1 / width)
+    """The taps that smooth the noise away, and those of the surroundings to subtract.
+
+    Surroundings no wider than a spot sharpen it, so that close neighbours stay apart.
+    """
+    return gaussian_taps(max(0.55, diameter / 7)), _box(max(2, int(diameter / 2)))
 
 
-def _patch_reach(diameter: float, deconvolution: int) -> int:
-    return max(1, round(diameter / 4)) if deconvolution else max(1, int(diameter / 2 + 0.5))
+def _box(reach: int) -> np.ndarray:
+    return np.full(2 * reach + 1, 1 / (2 * reach + 1))
+
+
+def _margin(diameter: float) -> int:
+    return max(2, int(diameter / 2))
 
 
 @functools.partial(jax.jit, static_argnames=("diameter", "deconvolution"))
@@ -106,16 +120,14 @@ def _find_peaks(
         image = jnp.where(mask, image, 0)
         nearby = blur(image, wide) / (blur(mask.astype(image.dtype), wide) + 1e-12)
         image = jnp.where(mask, image, nearby)
-    background = blur(image, wide)
-    contrast, sharp = blur(image, narrow) - background, None
+    contrast, sharp = blur(image, narrow) - blur(image, wide), None
     if deconvolution:
-        sigma = float(np.hypot(diameter / DIAMETER_IN_SIGMAS, max(0.55, diameter / 7)))
         # The mean of the surroundings includes the spots, and cutting there would narrow them.
-        floor = blur(jnp.minimum(contrast, 0), wide)
-        sharp = deconvolve(contrast - floor, sigma, deconvolution)
+        floor = blur(erode(blur(image, narrow), round(diameter)), wide)
+        sharp = deconvolve(image - floor, diameter / DIAMETER_IN_SIGMAS, deconvolution)
     reach = max(1, int(diameter / (6 if deconvolution else 3)))
     is_peak = _is_highest(contrast if sharp is None else sharp, reach) & (contrast > threshold)
-    margin = _patch_reach(diameter, 0)
+    margin = _margin(diameter)
     contrast, sharp = jax.tree.map(lambda x: jnp.pad(x, margin, mode="edge"), (contrast, sharp))
     return contrast, sharp, is_peak if mask is None else is_peak & mask
 
@@ -141,14 +153,14 @@ def _measure(
     diameter: float,
     deconvolution: int,
 ) -> tuple[Float[Array, "spots 2"], Float[Array, " spots"], Float[Array, " spots"]]:
-    margin, reach = _patch_reach(diameter, 0), _patch_reach(diameter, deconvolution)
+    margin, radius = _margin(diameter), max(1.6, diameter / (4.5 if deconvolution else 3.2))
     is_inside = np.hypot(*np.indices((2 * margin + 1,) * 2) - margin) <= max(1, diameter / 2)
 
     def measure(peak: Int[Array, " 2"]) -> tuple[Array, Array, Array]:
         patch = core = jax.lax.dynamic_slice(contrast, peak, is_inside.shape)
         if sharp is not None:
-            core = jax.lax.dynamic_slice(sharp, peak + margin - reach, (2 * reach + 1,) * 2)
+            core = jax.lax.dynamic_slice(sharp, peak, is_inside.shape)
         mass = jnp.where(is_inside, jnp.maximum(patch, 0), 0).sum()
-        return radial_centre(core), mass, patch[margin, margin]
+        return radial_centre(core, radius), mass, patch[margin, margin]
 
     return jax.vmap(measure)(peaks)

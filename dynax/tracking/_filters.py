@@ -26,13 +26,23 @@ def shifted(image: Array, reach: int, axis: int) -> list[Array]:
 
 def blur(image: Float[Array, "y x"], taps: Float[np.ndarray, " taps"]) -> Float[Array, "y x"]:
     """Convolve with symmetric taps along both axes. The edges are repeated."""
-    reach = len(taps) // 2
+
+    def weigh(windows: list[Array]) -> Array:
+        return functools.reduce(jnp.add, map(jnp.multiply, taps.tolist(), windows))
+
+    return _along_both_axes(weigh, image, len(taps) // 2)
+
+
+def erode(image: Float[Array, "y x"], reach: int) -> Float[Array, "y x"]:
+    """The lowest value in the square around each pixel."""
+    return _along_both_axes(functools.partial(functools.reduce, jnp.minimum), image, reach)
+
+
+def _along_both_axes(combine: Callable[[list[Array]], Array], image: Array, reach: int) -> Array:
     image = jnp.pad(image, reach, mode="edge")
     for axis in (0, 1):
         # Fused into the next pass, each value would be computed once for every tap.
-        windows = shifted(jax.lax.optimization_barrier(image), reach, axis)
-        terms = [float(tap) * window for tap, window in zip(taps, windows, strict=True)]
-        image = functools.reduce(jnp.add, terms)
+        image = combine(shifted(jax.lax.optimization_barrier(image), reach, axis))
     return jax.lax.optimization_barrier(image)
 
 

@@ -37,33 +37,41 @@ def first_velocities(
     axes, rest = before.shape[1], np.zeros_like(before)
     if min(len(before), len(after)) < FEWEST_POINTS:
         return Velocities(rest, max_step / 2)
-    local = _local_peaks(before, after, max_step)
+    spacing = centre_and_spacing(after[:: len(after) // 4096 + 1], len(after))[1]
     tried = slice(None, None, len(before) // 4096 + 1)
-    step, least = rest, np.inf
-    for guess in (rest, rest + np.median(local, axis=0), local):
+
+    def miss(guess: np.ndarray, share: float = 0.5) -> float:
         misses = nearest(after, (before + guess)[tried], NEIGHBOURS, max_step).distance[:, 0]
-        if (miss := float(np.median(np.minimum(misses, max_step)))) < 0.8 * least:
-            step, least = guess, miss
+        return float(np.quantile(np.minimum(misses, max_step), share))
+
+    step, least = rest, miss(rest)
+    # Chance cannot put most points this near to one of the next frame, so they barely move.
+    if miss(rest, 0.8) > min(spacing / 4, 0.9 * max_step):
+        local = _local_peaks(before, after, max_step, spacing)
+        for guess in (rest + np.median(local, axis=0), local):
+            if (missed := miss(guess)) < 0.8 * least:
+                step, least = guess, missed
     # The median length of a normal vector is close to the root of (axes - 2/3).
     return Velocities(step, max(1.2 * least / math.sqrt(axes - 2 / 3), 1e-3 * max_step))
 
 
-def _local_peaks(before: np.ndarray, after: np.ndarray, max_step: float) -> np.ndarray:
+def _local_peaks(
+    before: np.ndarray, after: np.ndarray, max_step: float, spacing: float
+) -> np.ndarray:
     axes = before.shape[1]
-    spacing = centre_and_spacing(after, len(after))[1]
     in_reach = min(len(after), 1.3 * (axes + 1) * (max_step / spacing) ** axes)
     count = next((n for n in (NEIGHBOURS, 32) if n >= in_reach), MOST_CANDIDATES)
     # Work grows with the square of the candidates, so fewer points are asked where there are many.
-    anchors = before[:: max(1, min(count // NEIGHBOURS, len(before) // 500))]
+    anchors = before[:: max(1, min(count**2 // 128, len(before) // 500))]
     near = nearest(before, anchors, NEIGHBOURS).index
     # The neighbours of the farthest neighbour double the votes.
     voters = np.concatenate([near, nearest(before, before[near[:, -1]], NEIGHBOURS).index], axis=1)
     is_repeat = np.tril(voters[:, :, None] == voters[:, None], -1).any(axis=2)
-    partners = nearest(after, before, count, max_step).index
-    moves = np.full((len(before) + 1, count, axes), np.nan, np.float32)
-    moves[:-1] = np.where(partners[..., None] >= 0, after[partners] - before[:, None], np.nan)
-    voters = np.where(is_repeat, len(before), voters)
-    moves = jnp.asarray(moves / max_step)
+    asked = np.unique(voters)
+    partners = nearest(after, before[asked], count, max_step).index
+    moves = np.full((len(asked) + 1, count, axes), np.nan, np.float32)
+    moves[:-1] = np.where(partners[..., None] >= 0, after[partners] - before[asked, None], np.nan)
+    moves, voters = moves / max_step, np.where(is_repeat, -1, np.searchsorted(asked, voters))
     peaks = max_step * in_blocks(lambda rows: _peak(moves[rows]), voters, size=256)
     is_known = np.isfinite(peaks).all(axis=1)
     if not is_known.any():

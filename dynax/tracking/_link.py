@@ -15,10 +15,8 @@ from dynax.tracking._neighbours import centre_and_spacing, nearest
 from dynax.tracking._odds import log_density
 
 REFIT_EVERY = 16
-FEW_POINTS = 20
-"""Fewer points in a frame say nothing of how often tracks start."""
-RARE = 0.05
-"""With fewer newcomers than this to a gate, any point within it is better than none."""
+FEW_POINTS = 30
+"""Fewer in a frame say little of how often tracks start: any link within the gate beats none."""
 
 
 class _State(NamedTuple):
@@ -202,9 +200,9 @@ class Linker:
         newcomers = is_new / spacing**axes
         gain = log_density(point - expected[track], track, covariance, gate)
         gain += np.log(chance / (1 - chance) / newcomers)[track]
-        is_clear = (newcomers * (axes + 1) * gate**axes < RARE) | (len(points) < FEW_POINTS)
-        # Always positive, in the same order, and hardly changed where it was well above zero.
-        gain = np.where(is_clear[track], np.logaddexp(np.maximum(gain, -500), 0), gain)
+        if len(points) < FEW_POINTS:
+            # Positive, in the same order, and hardly changed where it was well above zero.
+            gain = np.logaddexp(gain, 0)
         cost = np.full(candidates.shape, np.inf)
         cost[track, place] = -gain
         return assign(candidates, cost, 0.0)

@@ -70,7 +70,7 @@ def longest_step(frames: Iterable[Float[np.ndarray, "points axes"]], least: floa
     steps, seen = [], 0
     for before, after in itertools.islice(pairs, 10):
         spacing = centre_and_spacing(after, len(after))[1]
-        step = first_velocities(before, after, max(3 * spacing, least)).step
+        step = first_velocities(before, after, max(2.8 * spacing, least)).step
         misses = nearest(after, before + step, NEIGHBOURS).distance[:, 0]
         steps.append(np.quantile(np.linalg.norm(step, axis=1), 0.99) * 1.25 + 5 * np.median(misses))
         if (seen := seen + len(before)) > 500:

@@ -32,11 +32,15 @@ def fit_detector(
         prepared.append(values if mask is None else np.where(mask, values, np.nan))
     # A blank frame says nothing of the noise.
     telling = [n for n, image in enumerate(prepared) if np.diff(_known(image)).any()]
+    measured = _spot_diameter([prepared[n] for n in telling])
     if diameter is None:
-        diameter = _spot_diameter([prepared[n] for n in telling]) or USUAL_DIAMETER
-        detector = dataclasses.replace(detector, diameter=min(diameter, *prepared[0].shape))
+        diameter = min(measured or USUAL_DIAMETER, *prepared[0].shape)
+        detector = dataclasses.replace(detector, diameter=diameter)
+    elif "flat" not in settings:
+        detector = dataclasses.replace(detector, flat=1.35 * diameter < measured < 2 * diameter)
     if threshold is None:
-        levels = [_threshold(prepared[n], detector.contrast(images[n]), diameter) for n in telling]
+        scale = detector.scale
+        levels = [_threshold(prepared[n], detector.contrast(images[n]), scale) for n in telling]
         noise, faintest = np.array(levels or [(1.0, 1.0)]).T
         threshold = float(max(np.median(noise), faintest.max()))
     return dataclasses.replace(detector, threshold=threshold)
@@ -67,32 +71,39 @@ def _known(values: np.ndarray) -> np.ndarray:
 def _threshold(image: np.ndarray, contrast: np.ndarray, diameter: float) -> tuple[float, float]:
     """What noise can reach, and what is negligible beside the brightest spots."""
     narrow, wide = band(diameter)
-    narrow = np.pad(narrow, (len(wide) - len(narrow)) // 2) if len(narrow) < len(wide) else wide
-    gain = np.linalg.norm(np.outer(narrow, narrow) - np.outer(wide, wide))
-    noise = gain * pixel_noise(image)
-    values = contrast[np.isfinite(image)]
-    low, middle, high = np.quantile(values[:: len(values) // 50_000 | 1], [0.16, 0.5, 0.84])
-    is_crowded = high - middle > 1.25 * (middle - low)
-    if not is_crowded:
-        # Compression and debayering correlate the noise, so the filter removes less of it. Between
-        # the spots it can be seen directly, in the curvature of the filtered image.
-        lag = max(1, round(diameter / 3))
-        kernel = np.pad(np.outer(narrow, narrow) - np.outer(wide, wide), 2 * lag)
-        expected = np.linalg.norm(_curvature(kernel, lag)) / gain
-        seen = np.abs(_known(_curvature(np.where(np.isfinite(image), contrast, np.nan), lag)))
-        if seen.size:
-            quiet = np.quantile(seen[:: len(seen) // 50_000 | 1], 0.25) / 0.3186 / expected
-            noise = max(noise, min(quiet, (high - low) / 2))
+    narrow, wide = (np.pad(t, (max(len(narrow), len(wide)) - len(t)) // 2) for t in (narrow, wide))
+    kernel, lag = np.outer(narrow, narrow) - np.outer(wide, wide), max(1, round(diameter / 3))
+    gain, contrast = np.linalg.norm(kernel), np.where(np.isfinite(image), contrast, np.nan)
+    low, middle, high, bright = np.quantile(_thinned(contrast), [0.16, 0.5, 0.84, 0.999])
+    # Compression and debayering correlate the noise, so the filter removes less of it than of white
+    # noise. It shows in the filtered image's curvature, whose lower quartile lies between spots.
+    curvature = _thinned(np.abs(_curvature(contrast, lag)))
+    quartile = 0.3186 * np.linalg.norm(_curvature(np.pad(kernel, 2 * lag), lag)) / gain
+    correlated = np.quantile(curvature, 0.25) / quartile if curvature.size else 0.0
+    white = gain * pixel_noise(image)
+    # The curvature misses the coarsest part of such noise, and the spread includes the spots.
+    level = SIGNIFICANCE * min(
+        correlated * (1.3 if correlated > 2 * white else 1), (high - low) / 2
+    )
+    if high - middle > 1.25 * (middle - low):
+        # Noise is symmetric. These are spots, so many that they leave no room to measure it.
+        level = min(level, bright / 4)
     rounding = 1e-5 * np.abs(_known(image)).max()
-    return SIGNIFICANCE * noise, max(rounding, FAINTEST * np.quantile(values, 1 - 1e-4))
+    faintest = FAINTEST * np.quantile(_known(contrast), 1 - 1e-4)
+    return max(level, SIGNIFICANCE * white), max(rounding, faintest)
+
+
+def _thinned(image: np.ndarray) -> np.ndarray:
+    values = _known(image)
+    return values[:: len(values) // 50_000 | 1]
 
 
 def _curvature(image: np.ndarray, lag: int) -> np.ndarray:
     return image[2 * lag :] - 2 * image[lag:-lag] + image[: -2 * lag]
 
 
-def _spot_diameter(images: Sequence[np.ndarray]) -> float | None:
-    """From the scale at which the Laplacian of a Gaussian responds most to each spot."""
+def _spot_diameter(images: Sequence[np.ndarray]) -> float:
+    """From the scale at which the Laplacian of a Gaussian responds most to each spot; or 0."""
     from scipy import fft, ndimage
 
     found = []
@@ -115,7 +126,7 @@ def _spot_diameter(images: Sequence[np.ndarray]) -> float | None:
         found.append(np.stack([sigmas[scale] * 1.25**between, top]))
     sigma, strength = np.concatenate(found, axis=1) if found else np.empty((2, 0))
     if not sigma.size:
-        return None
+        return 0.0
     middle = np.quantile(sigma, 0.5, weights=strength**2, method="inverted_cdf")
     return max(3.0, float(round(DIAMETER_IN_SIGMAS * middle)))
 
