@@ -96,6 +96,7 @@ def _text(found: Continuation, results: dict[str, Any]) -> str:
     span = f"all {steps}" if found.trusted == steps else f"{found.trusted} of the {steps}"
     lines.append(
         f"forecast by {found.chosen.method}; trust {span} steps "
-        f"(time {results['trust_horizon']:.4g}), to within {results['tolerance']:.2g} standard deviations"
+        f"(time {results['trust_horizon']:.4g}), "
+        f"to within {results['tolerance']:.2g} standard deviations"
     )
     return "\n".join(lines)

@@ -174,7 +174,8 @@ class VectorField(AbstractForecaster):
             product = f"·{name_of(term, names)}" if term.taps else ""
             parts[field].append(f"{'+-'[int(value < 0)]} {abs(value) * dx**order:.6g}{product}")
         for own, forcing in zip(parts, np.asarray(self.forcing), strict=True):
-            own += ["+ network"] * bool(self.network) + ["+ forcing"] * bool(forcing.any())
+            own += ["+ network"] * bool(self.network)
+            own += [f"+ forcing (up to {np.abs(forcing).max():.3g})"] * bool(forcing.any())
         sums = [" ".join(own).removeprefix("+ ") or "0" for own in parts]
         return [f"d{name}/dt = {rate}" for name, rate in zip(names, sums, strict=True)]
 
