@@ -15,8 +15,8 @@ from benchmarks._case import Case, Job
 SIGMA, HEIGHT, NOISE, STEP = 1.6, 60.0, 6.0, 1.0
 PIXELS_PER_SPOT, POINT_SPACING = 500, 10.0
 MAX_STEP = 4.0
-# The best of a search over diameter, separation, smoothing and mass on a movie of another seed.
-LOCATE = {"diameter": 7, "separation": 3, "noise_size": 1, "minmass": 125}
+# trackpy's fewest wrong links in a search over these settings, on movies of other seeds.
+LOCATE = {"diameter": 5, "separation": 3, "noise_size": 1, "minmass": 45}
 
 
 def paths(count: int, side: float, frames: int, seed: int) -> np.ndarray:

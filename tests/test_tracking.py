@@ -323,4 +323,8 @@ def test_cell_masks_are_linked(run, real_data):
     tracks = io.read_tracks(run("track --variable labels", real_data / "cells")["output"])
     labels = np.load(real_data / "cells" / "data_small.npz")["labels"]
     assert tracks.groupby("frame").size().tolist() == [len(np.unique(x)) - 1 for x in labels]
-    assert (tracks.groupby("particle").size() == 10).sum() >= 7
+    cells = [labels[t] == value for t, value in zip(tracks["frame"], tracks["signal"], strict=True)]
+    assert np.mean([(cells[a] & cells[b]).any() for a, b in links(tracks)]) > 0.95
+    # Of the first frame's eight cells, one leaves the view.
+    first, last = (set(tracks["particle"][tracks["frame"] == frame]) for frame in (0, 9))
+    assert len(first & last) == 7

@@ -67,7 +67,7 @@ def drift(tracks: "DataFrame") -> "DataFrame":
     earlier, later = ordered.pairs(1)
     steps = pandas.DataFrame(ordered.position[later] - ordered.position[earlier])
     frames = pandas.Index(np.unique(tracks["frame"]).astype(int), name="frame")
-    means = steps.groupby(ordered.frame[later]).mean().reindex(frames, fill_value=0.0)
+    means = pandas.DataFrame(steps.groupby(ordered.frame[later]).mean(), frames).fillna(0.0)
     return pandas.DataFrame(np.cumsum(np.asarray(means), axis=0), frames, ordered.axes)
 
 

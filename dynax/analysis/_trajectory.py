@@ -131,7 +131,7 @@ def _windows(ordered: Ordered) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _best_setting(windows: np.ndarray, choices: list[Setting]) -> Setting:
     windows = windows[:: len(windows) // WINDOWS_AT_ONCE + 1]
-    is_held = (np.add(*np.indices(windows.shape[:2])) % 5 == 0) & np.isfinite(windows[..., 0])
+    is_held = (np.indices(windows.shape[:2]).sum(axis=0) % 5 == 0) & np.isfinite(windows[..., 0])
     is_held &= np.isfinite(np.roll(windows, 1, axis=1) + np.roll(windows, -1, axis=1))[..., 0]
     shown = np.where(is_held[..., None], np.nan, windows)
     errors = [np.abs(_fit_windows(shown, s)[:, 0] - windows)[is_held].sum() for s in choices]

@@ -129,7 +129,8 @@ def fit_mixture(
         log_weights, means, factors = (np.asarray(part, float) for part in fitted)
     factors = factor @ factors
     parts = (log_weights, mean + means @ factor.T, factors, np.linalg.inv(factors), depth)
-    return MixturePredictor(*jax.device_put([np.float32(part) for part in parts]), length - 1)
+    arrays = jax.device_put([np.float32(part) for part in parts])
+    return MixturePredictor(*arrays, history=length - 1)
 
 
 def _one_gaussian(data: np.ndarray, is_isotropic: bool) -> tuple[np.ndarray, np.ndarray]:

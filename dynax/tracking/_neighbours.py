@@ -23,7 +23,7 @@ KEY_BITS = 30
 class Neighbours(NamedTuple):
     """Nearest first. Where there are too few, the index is -1 and the distance infinite."""
 
-    index: Int[np.ndarray, "queries count"]
+    index: Int[np.ndarray, "queries count"]  # pyright: ignore[reportIncompatibleMethodOverride]
     distance: Float[np.ndarray, "queries count"]
 
 

@@ -36,7 +36,7 @@ def fit_detector(
     if diameter is None:
         diameter = min(measured or USUAL_DIAMETER, *prepared[0].shape)
         detector = dataclasses.replace(detector, diameter=diameter)
-    elif "flat" not in settings:
+    elif "flat" not in settings and not detector.deconvolution:
         detector = dataclasses.replace(detector, flat=1.35 * diameter < measured < 2 * diameter)
     if threshold is None:
         scale = detector.scale
