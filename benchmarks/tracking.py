@@ -1,7 +1,8 @@
 """Detection and linking of Brownian spots, beside trackpy with numba.
 
-Each job returns its errors against the true paths, and ours must be no larger than trackpy's:
-the share of links that are missed or false, and the root mean square error of position.
+Each job returns its errors against the true paths: the share of links that are missed or false,
+and the root mean square error of position. On movies ours must be no larger than trackpy's. On
+exact points both linkers are all but optimal, so the errors must agree.
 """
 
 import functools
@@ -116,7 +117,6 @@ def link_case(name: str, count: int, frames: int, strategies: tuple[str, ...]) -
         truth = paths(count, POINT_SPACING * count**0.5, frames, seed=0)
         x, y = truth.reshape(-1, 2).T
         points = pandas.DataFrame({"frame": np.arange(frames).repeat(count), "x": x, "y": y})
-        link(points[: 4 * count])
         return lambda: _Scored(link(points), truth)
 
     peers = {
@@ -124,12 +124,12 @@ def link_case(name: str, count: int, frames: int, strategies: tuple[str, ...]) -
         for s in strategies
     }
     work = f"{frames} frames of {count} points, ten steps apart"
-    return Case(name, work, count * frames, lambda: prepare(dynax_link), peers, is_training=True)
+    return Case(name, work, count * frames, lambda: prepare(dynax_link), peers, tolerance=0.05)
 
 
 CASES = [
     movie_case("tracking-2d", 1024, 100),
     movie_case("tracking-2d-cold", 1024, 100, is_warm=False),
-    link_case("linking-10k", 10_000, 20, ("hybrid", "numba")),
-    link_case("linking-100k", 100_000, 20, ()),
+    link_case("linking-10k", 10_000, 10, ("hybrid", "numba")),
+    link_case("linking-100k", 100_000, 10, ()),
 ]

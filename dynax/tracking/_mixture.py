@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from dynax._errors import InputError
 from dynax.tracking._blocks import in_blocks, padded
+from dynax.tracking._odds import log_density
 
 HISTORY = 4
 MOST_EXAMPLES = 4096
@@ -98,7 +99,8 @@ def fit_mixture(
     """Fit a predictor of each example's last position by expectation-maximisation.
 
     An example is a piece of a track, oldest position first, which may start with rows of NaN.
-    With few examples the predictor has fewer components and a shorter memory.
+    With few examples the predictor has fewer components and a shorter memory. It is one
+    isotropic Gaussian unless more predicts held-out examples better, as it cannot in diffusion.
     """
     tracks = np.asarray(tracks, float)
     _, length, axes = tracks.shape
@@ -106,22 +108,42 @@ def fit_mixture(
     known = np.isfinite(steps).all(axis=2).cumprod(axis=1).sum(axis=1) - 1
     if not (known >= 0).any():
         raise InputError("no track has two positions in a row; give longer tracks")
-    variables = length * axes
-    needed = EXAMPLES_PER_VARIABLE * variables
     having = [int((known >= depth).sum()) for depth in range(length - 1)]
     enough = [d for d, n in enumerate(having) if d < 2 or n >= max(8 * d, having[1] / 4)]
     depth = max(d for d in enough if having[d])
     chosen = np.flatnonzero(known >= depth)
     chosen = chosen[np.linspace(0, len(chosen) - 1, min(len(chosen), MOST_EXAMPLES)).astype(int)]
-    data = np.concatenate([tracks[chosen, -2:-1], steps[chosen, 1:], steps[chosen, :1]], axis=1)
+    tracks = tracks[chosen]
+    simple = _fit(tracks, depth, components, None)
+    if len(tracks) < EXAMPLES_PER_VARIABLE * length * axes / 2:
+        return simple
+    is_held = np.arange(len(tracks)) % 5 == 0
+    full = _fit(tracks[~is_held], depth, components, iterations)
+    gains = _surprise(simple, tracks[is_held]) - _surprise(full, tracks[is_held])
+    return full if gains.mean() > 2 * gains.std() / np.sqrt(len(gains)) else simple
+
+
+def _surprise(predictor: MixturePredictor, tracks: np.ndarray) -> Float[np.ndarray, " examples"]:
+    mean, covariance = predict(predictor, tracks[:, :-1])
+    reach = np.full(len(tracks), 3 * np.std(tracks[:, -1] - tracks[:, -2]) + 1e-12)
+    return -log_density(tracks[:, -1] - mean, np.arange(len(tracks)), covariance, reach)
+
+
+def _fit(
+    tracks: np.ndarray, depth: int, components: int, iterations: int | None
+) -> MixturePredictor:
+    """Without `iterations`, one isotropic Gaussian in the form of a mixture."""
+    _, length, axes = tracks.shape
+    steps, variables = np.diff(tracks, axis=1)[:, ::-1], length * axes
+    data = np.concatenate([tracks[:, -2:-1], steps[:, 1:], steps[:, :1]], axis=1)
     data[:, 1 + depth : -1] = 0
 
-    mean, factor = _one_gaussian(data, is_isotropic=len(data) < needed / 2)
-    used = min(components, len(data) // needed)
+    mean, factor = _one_gaussian(data, is_isotropic=iterations is None)
+    used = min(components, len(data) // (EXAMPLES_PER_VARIABLE * variables))
     log_weights = np.where(np.arange(components) == 0, 0, -np.inf)
     means = np.zeros((components, variables))
     factors = np.tile(np.eye(variables), (components, 1, 1))
-    if used > 1:
+    if iterations is not None and used > 1:
         # Steps of a smooth flow are too alike for single precision, unless they are whitened.
         white = (data.reshape(len(data), -1) - mean) @ np.linalg.inv(factor).T
         shares = padded(_first_shares(white, axes, used, components), MOST_EXAMPLES)
@@ -139,10 +161,13 @@ def _one_gaussian(data: np.ndarray, is_isotropic: bool) -> tuple[np.ndarray, np.
     flat, size = data.reshape(count, -1), np.mean(data[:, -1] ** 2) or 1e-12
     mean = flat.mean(axis=0)
     if is_isotropic:
-        # Few examples can tell only how one step follows another, alike in all places and axes.
-        moments = np.einsum("nia,nja->ij", data, data) / (count * axes)
-        moments[0], moments[:, 0], mean[axes:] = 0, 0, 0
-        covariance = np.kron(moments + np.eye(length) * size / (count * axes + 4), np.eye(axes))
+        # How one step follows another, alike in all places and axes, about a drift if it shows.
+        mean[axes:] *= count > 10 * length
+        centred = (flat - mean).reshape(data.shape)
+        moments = np.einsum("nia,nja->ij", centred, centred) / (count * axes)
+        moments[0], moments[:, 0] = 0, 0
+        doubt = moments[-1, -1] / (count * axes + 4)
+        covariance = np.kron(moments + np.eye(length) * doubt, np.eye(axes))
         covariance[:axes, :axes] += np.eye(axes) * flat[:, :axes].var(axis=0)
     else:
         covariance = np.cov(flat.T)

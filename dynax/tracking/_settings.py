@@ -36,8 +36,8 @@ def fit_detector(
     if diameter is None:
         diameter = min(measured or USUAL_DIAMETER, *prepared[0].shape)
         detector = dataclasses.replace(detector, diameter=diameter)
-    elif "flat" not in settings and not detector.deconvolution:
-        detector = dataclasses.replace(detector, flat=1.35 * diameter < measured < 2 * diameter)
+    elif measured > 1.3 * diameter and "flat" not in settings and not detector.deconvolution:
+        detector = dataclasses.replace(detector, flat=_sees_rims(detector, images[telling[0]]))
     if threshold is None:
         scale = detector.scale
         levels = [_threshold(prepared[n], detector.contrast(images[n]), scale) for n in telling]
@@ -62,6 +62,16 @@ def pixel_noise(image: Float[np.ndarray, "y x"]) -> float:
     # The mean of the smaller four fifths, since grey levels make a median jump.
     kept = int(0.8 * len(detail))
     return float(np.partition(detail, kept)[: kept + 1].mean()) / (6 * 0.5586)
+
+
+def _sees_rims(detector: Detector, image: np.ndarray) -> bool:
+    """Whether the filters for peaked spots find several where those for flat ones find one."""
+    counts = []
+    for flat in (False, True):
+        trial = dataclasses.replace(detector, flat=flat)
+        threshold = np.quantile(trial.contrast(image), 1 - 1e-4) / 2
+        counts.append(len(dataclasses.replace(trial, threshold=threshold)(image).mass))
+    return counts[0] > 1.5 * counts[1] and counts[1] > 0
 
 
 def _known(values: np.ndarray) -> np.ndarray:
