@@ -6,6 +6,8 @@ exact points both linkers are all but optimal, so the errors must agree.
 """
 
 import functools
+import multiprocessing
+import sys
 from typing import Any
 
 import numpy as np
@@ -77,7 +79,7 @@ def dynax_link(points: Any) -> Any:
     return tracking.link(points, MAX_STEP)
 
 
-def trackpy_link(points: Any, strategy: str = "hybrid") -> Any:
+def trackpy_link(points: Any, strategy: str = "numba") -> Any:
     import numba  # noqa: F401  (without it, trackpy falls back to slow code in silence)
     import trackpy
 
@@ -90,15 +92,16 @@ def trackpy_track(images: np.ndarray, processes: int | str) -> Any:
     import trackpy
 
     trackpy.quiet()
+    if sys.platform == "linux":
+        # As in a script of its own. This process was spawned, and would spawn its workers too.
+        multiprocessing.set_start_method("fork", force=True)
     settings = {"engine": "numba", "characterize": False, "processes": processes}
     return trackpy_link(trackpy.batch(images, **LOCATE, **settings))
 
 
-def movie_case(name: str, side: int, frames: int, is_warm: bool = True) -> Case:
+def movie_case(name: str, side: int, frames: int) -> Case:
     def prepare(track: Any) -> Job:
         images, truth = movie(side, frames, seed=0)
-        if is_warm:
-            track(images[:6])
         return lambda: _Scored(track(images), truth)
 
     spots = side**2 // PIXELS_PER_SPOT
@@ -106,7 +109,7 @@ def movie_case(name: str, side: int, frames: int, is_warm: bool = True) -> Case:
         label: functools.partial(prepare, functools.partial(trackpy_track, processes=processes))
         for label, processes in (("trackpy, one process", 1), ("trackpy, all cores", "auto"))
     }
-    work = f"{frames} frames of {side}² with {spots} spots" + ", with compilation" * (not is_warm)
+    work = f"{frames} frames of {side}² with {spots} spots, with compilation"
     return Case(name, work, spots * frames, lambda: prepare(dynax_track), peers, is_training=True)
 
 
@@ -129,7 +132,6 @@ def link_case(name: str, count: int, frames: int, strategies: tuple[str, ...]) -
 
 CASES = [
     movie_case("tracking-2d", 1024, 100),
-    movie_case("tracking-2d-cold", 1024, 100, is_warm=False),
-    link_case("linking-10k", 10_000, 10, ("hybrid", "numba")),
+    link_case("linking-10k", 10_000, 10, ("numba",)),
     link_case("linking-100k", 100_000, 10, ()),
 ]
