@@ -66,9 +66,15 @@ class Table:
         import pandas
 
         width = len(self.names)
+
+        def piece(cells: list[str], lines: list[int]) -> "DataFrame":
+            rows = np.array(cells, object).reshape(-1, width)
+            return pandas.DataFrame(rows, np.array(lines), dtype=object)
+
         with _open_text(self.path) as file:
             reader = split(itertools.islice(file, self.layout.skipped, None), self.layout.separator)
-            rows, lines = [], []
+            # One flat list: a list for each row would keep the garbage collector busy.
+            cells, lines = [], []
             for row in reader:
                 if not "".join(row).strip():
                     continue
@@ -77,13 +83,13 @@ class Table:
                     if row[0].startswith(("#", "%")):
                         continue
                     row = self._fitted(row, line)
-                rows.append(row)
+                cells += row
                 lines.append(line)
-                if len(rows) * width >= CELLS_PER_PIECE:
-                    yield pandas.DataFrame(rows, np.array(lines), dtype=object)
-                    rows, lines = [], []
-            if rows:
-                yield pandas.DataFrame(rows, np.array(lines), dtype=object)
+                if len(cells) >= CELLS_PER_PIECE:
+                    yield piece(cells, lines)
+                    cells, lines = [], []
+            if cells:
+                yield piece(cells, lines)
 
     def numbers(
         self, piece: "DataFrame", place: int, *, missing: bool = False
