@@ -1,0 +1,226 @@
+"""Measure the optics from a few frames, correct the calibration, and notice swapped cameras."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from dynax._errors import InputError
+from dynax.cameras import Camera, Corrected, Soloff
+from dynax.cameras._models import SOLOFF_POWERS, monomials
+from dynax.tracking._detect import DIAMETER_IN_SIGMAS
+from dynax.tracking._settings import fit_detector
+from dynax.tracking.volume._background import without_level
+from dynax.tracking.volume._match import Matches, best_claims, match
+from dynax.tracking.volume._optics import Optics, round_shape, window_for
+from dynax.tracking.volume._particles import join, select
+from dynax.tracking.volume._peaks import Peaks, find_peaks, nearest_map
+from dynax.tracking.volume._region import common_view, views
+from dynax.tracking.volume._scene import crowding, measure_noise
+
+RAYS = 3000
+FEWEST_RAYS = 12
+"""With fewer spots than this, a lack of matches says nothing about the cameras."""
+LEAST_TOLERANCE, MOST_TOLERANCE = 0.9, 8.0
+SCATTERS = 0.05 * 1.2 ** np.arange(27)
+ROUNDS = 6
+POINTS_PER_TERM = 8
+
+_without_level = jax.jit(without_level, static_argnums=1)
+
+
+class _Agreement(NamedTuple):
+    """How well the cameras' peaks meet in space, beyond what chance gives."""
+
+    matches: Matches
+    """Those within the scatter."""
+    scatter: float
+    excess: float
+    is_real: bool
+
+
+def survey(
+    cameras: Sequence[Camera],
+    frames: Sequence[Float[ArrayLike, "camera y x"]],
+    *,
+    volume: Float[ArrayLike, "3 2"] | None = None,
+    diameter: float | None = None,
+    tolerance: float | None = None,
+    self_calibrate: bool = True,
+) -> Optics:
+    """The optics of frames of bright particles, from which any still pattern has been removed."""
+    size = np.shape(frames[0])
+    check_cameras(cameras, size)
+    blank = Soloff(np.zeros((len(SOLOFF_POWERS), 2)))
+    cameras = tuple(Corrected(camera, blank) for camera in cameras)
+    region = common_view(cameras, size[1:], volume)
+    cameras = tuple(
+        eqx.tree_at(
+            lambda c: (c.correction.centre, c.correction.scale),
+            camera,
+            (region.centre.astype(float), (region.high - region.low).astype(float) / 2),
+        )
+        for camera in cameras
+    )
+    if diameter is None:
+        diameter = fit_detector([np.asarray(f)[0] for f in frames[:3]], threshold=0).diameter
+    sigma, ones = np.full(size[0], max(diameter / DIAMETER_IN_SIGMAS, 0.5)), np.ones(size[0])
+    optics = Optics(cameras, region, round_shape(sigma), ones, ones, ones, window_for(sigma[0]))
+    optics, peaks = _brightness(optics.but(tolerance=tolerance or LEAST_TOLERANCE), frames)
+    if sum(int((found.camera == 0).sum()) for found in peaks) < FEWEST_RAYS:
+        return optics.but(tolerance=tolerance or 2.0)
+
+    widest = np.clip(
+        0.35 / np.sqrt(max(crowding(p, size) for p in peaks) + 1e-9), 1, MOST_TOLERANCE
+    )
+    optics = optics.but(tolerance=max(widest, tolerance or 0))
+    agreement = _agreement(optics, peaks, size)
+    if not agreement.is_real:
+        raise InputError(_diagnosis(optics, peaks, size))
+    for _ in range(ROUNDS * self_calibrate):
+        if (corrected := _corrected(optics, agreement.matches)) is None:
+            break
+        optics, agreement = corrected, _agreement(corrected, peaks, size)
+    measured = np.clip(2.2 * agreement.scatter, LEAST_TOLERANCE, max(widest, LEAST_TOLERANCE))
+    return optics.but(tolerance=tolerance or measured)
+
+
+def check_cameras(cameras: Sequence[Camera], size: tuple[int, ...]) -> None:
+    if len(cameras) < 2:
+        raise InputError("positions in space need two cameras or more")
+    if len(size) != 3 or size[0] != len(cameras):
+        raise InputError(
+            f"a frame must hold one image for each of the {len(cameras)} cameras, as (camera, y, "
+            f"x), but its shape is {size}"
+        )
+    for number, camera in enumerate(cameras, 1):
+        if camera.image_shape not in (None, size[1:]):
+            raise InputError(
+                f"camera {number} was calibrated for an image size of {camera.image_shape}, but "
+                f"its images are {size[1:]}; give uncropped images, or calibrate again"
+            )
+
+
+def _brightness(optics: Optics, frames: Sequence[ArrayLike]) -> tuple[Optics, list[Peaks]]:
+    """The noise and the typical spot's height, and the clear peaks of enough frames."""
+    peaks: list[Peaks] = []
+    noises = []
+    for frame in frames:
+        images: Array = _without_level(jnp.asarray(frame, jnp.float32), optics.window)
+        top = np.asarray(images).max(axis=(1, 2))
+        if not (top > 1e-4 * np.abs(frame).max()).all():
+            continue
+        # Until the gain is known, the brightest pixel stands in, with room for one far too bright.
+        rough = optics.but(gain=top / 4, noise=measure_noise(images))
+        found = find_peaks(rough, images, 4.0, 0.2)
+        peaks.append(found._replace(brightness=found.brightness * rough.gain[found.camera]))
+        noises.append(rough.noise)
+        if sum(len(p.camera) for p in peaks) > RAYS * len(top):
+            break
+    if not peaks:
+        return optics.but(gain=optics.gain, noise=0 * optics.gain), []
+    whole, noise = join(*peaks), np.median(noises, axis=0)
+    # Chance gives this many peaks of 4 standard deviations, and they are the faintest.
+    chance, gain, faintest = int(1e-4 * len(peaks) * np.prod(np.shape(frames[0])[1:])), [], []
+    for camera in range(len(noise)):
+        own = select(whole, whole.camera == camera)
+        heights = np.sort(own.brightness)
+        heights = heights[min(chance, int((own.significance < 4.8).sum())) :]
+        # Half of the light is in brighter spots.
+        middle = np.searchsorted(np.cumsum(heights), heights.sum() / 2)
+        gain.append(heights[middle] if len(heights) else max(10 * noise[camera], 1e-6))
+        faintest.append(heights[0] if len(heights) else np.inf)
+    peaks = [select(p, p.brightness >= np.array(faintest)[p.camera]) for p in peaks]
+    peaks = [p._replace(brightness=p.brightness / np.array(gain)[p.camera]) for p in peaks]
+    return optics.but(gain=gain, noise=noise), peaks
+
+
+def _matches(optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...], rays: int) -> Matches:
+    found = []
+    for frame in peaks:
+        pixels = frame.pixel[frame.camera == 0]
+        pixels = pixels[:: len(pixels) * len(peaks) // rays + 1]
+        table = nearest_map(frame, size, float(optics.tolerance) + 1)
+        found.append(best_claims(match(optics, table, 0, pixels), size[2]))
+    return join(*found)
+
+
+def _agreement(
+    optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...], rays: int = RAYS
+) -> _Agreement:
+    """Chance is measured by moving the images in a way that no move in space can undo."""
+    jacobian = views(optics.cameras, optics.region.centre[None])[1].reshape(-1, 3)
+    apart = np.random.default_rng(0).normal(size=len(jacobian))
+    apart -= jacobian @ np.linalg.lstsq(jacobian, apart)[0]
+    apart = (apart * 5 * optics.tolerance / np.linalg.norm(apart) * size[0] ** 0.5).reshape(-1, 2)
+    moved = [frame._replace(pixel=frame.pixel + apart[frame.camera]) for frame in peaks]
+    real, chance = (_matches(optics, frames, size, rays) for frames in (peaks, moved))
+    found, expected = (np.searchsorted(np.sort(m.scatter), SCATTERS) for m in (real, chance))
+    excess = found - expected
+    # A few particles on one plane can agree even in the wrong cameras.
+    walked = min(rays, sum(int((frame.camera == 0).sum()) for frame in peaks))
+    is_real = (excess > np.maximum(4 * np.sqrt(expected + found / 4), 0.02 * walked)).any()
+    scatter = SCATTERS[np.argmax(excess >= 0.96 * excess.max())]
+    return _Agreement(select(real, real.scatter <= scatter), scatter, excess.max(), bool(is_real))
+
+
+def _diagnosis(optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...]) -> str:
+    """Why the images do not fit the cameras. Of many cameras, only swaps and shifts are tried."""
+    usual = np.arange(size[0])
+    orders = [np.array(order) for order in itertools.permutations(usual)][1:]
+    if size[0] > 4:
+        shifts = [np.roll(usual, n) for n in usual[1:]]
+        orders = [order for order in orders if (order != usual).sum() == 2] + shifts + [usual[::-1]]
+    best, most = None, 0.0
+    for order in orders:
+        renamed = [frame._replace(camera=order[frame.camera]) for frame in peaks]
+        agreement = _agreement(optics, renamed, size, RAYS // 3)
+        if agreement.is_real and agreement.excess > most:
+            best, most = order, agreement.excess
+    if best is None:
+        return (
+            f"the cameras' lines of sight do not meet within {optics.tolerance:.2g} pixels: they "
+            "may be swapped, out of step, or moved since their calibration; check the files, or "
+            "allow a larger tolerance"
+        )
+    order = " ".join(str(camera + 1) for camera in best)
+    return f"the cameras are swapped: the images fit them in the order {order}; give them so"
+
+
+def _corrected(optics: Optics, matches: Matches) -> Optics | None:
+    """Volume self-calibration (Wieneke 2008): a polynomial takes up each camera's disparities.
+
+    None if they are no more than noise.
+    """
+    count, cameras = matches.disparity.shape[:2]
+    used = max(
+        (n for n in (1, 4, 10, len(SOLOFF_POWERS)) if n * POINTS_PER_TERM <= count), default=0
+    )
+    if not used:
+        return None
+    terms = np.asarray(
+        monomials(optics.region.scaled(matches.position), SOLOFF_POWERS[:used]), float
+    )
+    disparity = matches.disparity.reshape(count, -1).astype(float)
+    left, fitted, weight = disparity, np.zeros((used, 2 * cameras)), np.ones((count, 1))
+    for _ in range(5):
+        squares = (left**2).sum(axis=1, keepdims=True)
+        weight = 1 / (1 + squares / (2 * np.median(squares) + 1e-6))
+        # The ridge keeps the polynomial flat where there are no particles.
+        ridge = np.diag(np.arange(used) > 0) * 1e-5 * weight.sum()
+        fitted = np.linalg.solve(terms.T @ (weight * terms) + ridge, terms.T @ (weight * disparity))
+        left = disparity - terms @ fitted
+    before, after = ((weight * part**2).sum() for part in (disparity, left))
+    if (before - after) / used < 4 * after / (count - used) or (before - after) / count < 0.02**2:
+        return None
+    steps = np.pad(fitted, [(0, len(SOLOFF_POWERS) - used), (0, 0)]).reshape(-1, cameras, 2)
+    better = (
+        eqx.tree_at(lambda c: c.correction.coefficients, camera, replace_fn=steps[:, n].__add__)
+        for n, camera in enumerate(optics.cameras)
+    )
+    return optics.but(cameras=tuple(better))
