@@ -75,9 +75,11 @@ class Soloff(Camera):
     image_shape: tuple[int, int] | None = eqx.field(default=None, static=True)
 
     def _project(self, points: Float[Array, "*batch 3"]) -> Float[Array, "*batch 2"]:
-        terms = monomials((points - self.centre) / self.scale, self.powers)
-        # A GPU's default matrix product keeps 10 bits, which is a pixel's error.
-        return jnp.matmul(terms, self.coefficients, precision="highest")
+        x, y, z = ((points[..., k] - self.centre[k]) / self.scale[k] for k in range(3))
+        terms = [x**i * y**j * z**k for i, j, k in self.powers]
+        # Plain sums fuse, and unlike a GPU's default matrix product they keep every bit.
+        sums = [sum(map(jnp.multiply, terms, column)) for column in self.coefficients.T]
+        return jnp.stack(sums, axis=-1)
 
     def point_in_view(self) -> Float[Numbers, "3"]:
         return self.centre

@@ -16,6 +16,7 @@ from dynax.cameras import linearise, project, triangulate
 from dynax.cameras._geometry import towards_pixel
 from dynax.stencil import on_cpu
 from dynax.tracking._blocks import in_blocks
+from dynax.tracking.volume._held import held
 from dynax.tracking.volume._optics import Optics
 from dynax.tracking.volume._particles import select
 from dynax.tracking.volume._peaks import look_up
@@ -88,38 +89,38 @@ def _walk(optics: Optics, table: Array, source: Array, pixels: Float[Array, "n 2
     steps = jnp.ceil(2 * jnp.nan_to_num(speeds).max() / STRIDE).clip(1, 2**STEP_BITS - 1)
     block = 16 if on_cpu() else 256
 
-    def examine(place: Array, middle: Array) -> tuple[Array, list[tuple]]:
-        """The cost of places along the lines, after the best small shift, and the peaks there."""
-        heading, seen, ahead, weights = _polynomial(slopes, middle), [], 0.0, 1e-12
-        for k, camera in enumerate(others):
-            x, y = (_polynomial(images[:, axis, k], place) for axis in (0, 1))
-            dx, dy, vagueness = look_up(table, camera, x, y)
-            is_near = dx * dx + dy * dy < (1.3 * optics.tolerance + STRIDE / 2) ** 2
-            weight, (u, v) = jnp.where(is_near, 1 / vagueness, 0), heading[:, k]
-            ahead, weights = ahead + weight * (u * dx + v * dy), weights + weight * (u * u + v * v)
-            seen.append((x + dx, y + dy, dx, dy, vagueness))
-        shift, total, found = ahead / weights, 0.0, []
-        for k, (x, y, dx, dy, vagueness) in enumerate(seen):
-            squared = (dx - shift * heading[0, k]) ** 2 + (dy - shift * heading[1, k]) ** 2
-            cost = squared / vagueness * (WIDTHS / optics.tolerance) ** 2 / 2
-            cost += 3 * (vagueness - 1) / (vagueness + 3)  # close to its logarithm
-            total += jnp.minimum(cost, MISS)
-            found.append((jnp.where(cost < MISS, jnp.stack([x, y]), jnp.nan).T, vagueness))
-        return jnp.asarray(total), found
+    x_powers, y_powers, x_slopes, y_slopes = held(
+        tuple(part[:, axis, :, None] for part in (images, slopes) for axis in (0, 1))
+    )
+
+    def examine(place: Float[Array, "step n"]) -> tuple[Array, ...]:
+        """The peaks near places on the lines, by camera, and their cost after the best shift."""
+        u, v = held([_polynomial(part, place[len(place) // 2]) for part in (x_slopes, y_slopes)])
+        x, y = held([_polynomial(part, place) for part in (x_powers, y_powers)])
+        dx, dy, vagueness = look_up(table, others[:, None, None], x, y)
+        is_near = dx * dx + dy * dy < (1.3 * optics.tolerance + STRIDE / 2) ** 2
+        weight = jnp.where(is_near, 1 / vagueness, 0)
+        ahead, weights = (sum(list(weight * part)) for part in (u * dx + v * dy, u * u + v * v))
+        shift = held(ahead / (weights + 1e-12))
+        squared = (dx - shift * u) ** 2 + (dy - shift * v) ** 2
+        cost = squared / vagueness * (WIDTHS / optics.tolerance) ** 2 / 2
+        cost += 3 * (vagueness - 1) / (vagueness + 3)  # close to its logarithm
+        return held(jnp.where(cost < MISS, cost, MISS)), x + dx, y + dy, vagueness
 
     def advance(number: Array, best: Array) -> Array:
         step = jnp.minimum(number * block + np.arange(block, dtype=np.int32)[:, None], steps)
-        place = 2 * step / steps - 1
-        cost = jnp.nan_to_num(examine(place, place[block // 2])[0], nan=MISS * count)
+        cost = sum(list(examine(held(2 * step / steps - 1))[0]))
         # With the step in the low bits, a plain minimum also says where it is.
         bits = (cost * (2**14 / MISS / count)).astype(jnp.int32) << STEP_BITS
-        return jnp.minimum(best, (bits | step.astype(jnp.int32)).min(axis=0))
+        return jnp.minimum(best, held(bits | step.astype(jnp.int32)).min(axis=0))
 
     worst = jnp.full(len(pixels), 2**31 - 1, jnp.int32)
     best = jax.lax.fori_loop(0, steps.astype(jnp.int32) // block + 1, advance, worst)
     place = 2 * (best & 2**STEP_BITS - 1) / steps - 1
-    found = [(pixels, jnp.ones_like(place)), *examine(place, place)[1]]
-    seen, vagueness = (jnp.roll(jnp.stack(x), source, axis=0) for x in zip(*found, strict=True))
+    cost, x, y, vagueness = (part[:, 0] for part in examine(place[None]))
+    seen = jnp.where(cost[..., None] < MISS, jnp.stack([x, y], axis=-1), jnp.nan)
+    seen = jnp.roll(jnp.concatenate([pixels[None], seen]), source, axis=0)
+    vagueness = jnp.roll(jnp.pad(vagueness, [(1, 0), (0, 0)], constant_values=1), source, axis=0)
     point, disparity = triangulate(optics.cameras, seen, _polynomial(line, place[:, None]), steps=2)
     return point, seen.swapaxes(0, 1), disparity.swapaxes(0, 1), vagueness.T
 

@@ -13,6 +13,7 @@ from dynax.stencil import on_cpu, take
 from dynax.tracking._blocks import padded
 from dynax.tracking._detect import _is_highest
 from dynax.tracking._filters import blur, gaussian_taps
+from dynax.tracking.volume._held import held
 from dynax.tracking.volume._optics import Optics
 
 NONE = np.iinfo(np.int32).max
@@ -116,7 +117,8 @@ def look_up(
     _, height, width = table.shape
     column, row = jnp.round(x).clip(0, width - 1), jnp.round(y).clip(0, height - 1)
     index = (camera * height + row.astype(jnp.int32)) * width + column.astype(jnp.int32)
-    bits = take(table.ravel(), index.clip(0, table.size - 1))
+    column, row, index = held((column, row, index.clip(0, table.size - 1)))
+    bits = held(take(table.ravel(), index))
     dx, dy = (((bits >> shift & 1023) - 512).astype(x.dtype) / PER_PIXEL for shift in (10, 0))
     vagueness = 1 + (bits >> 20 & 15).astype(x.dtype) / 2
-    return jnp.where(bits == NONE, 1e3, dx + column - x), dy + row - y, vagueness
+    return held((jnp.where(bits == NONE, 1e3, dx + column - x), dy + row - y, vagueness))

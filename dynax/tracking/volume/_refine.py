@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from dynax.cameras import linearise
 from dynax.cameras._geometry import solve3
@@ -19,6 +19,7 @@ from dynax.cameras._models import QUADRATIC, monomials
 from dynax.stencil import on_cpu, take
 from dynax.tracking._blocks import capacity_for
 from dynax.tracking.volume._background import without_level
+from dynax.tracking.volume._held import held
 from dynax.tracking.volume._optics import Optics
 from dynax.tracking.volume._particles import Particles
 
@@ -46,12 +47,11 @@ class _View(NamedTuple):
 class Patches(NamedTuple):
     index: Int[Array, "pixel camera n"]
     """Into the flattened images."""
-    is_inside: Bool[Array, "pixel camera n"]
     x: Float[Array, "pixel camera n"]
     """From the spot's middle."""
     y: Float[Array, "pixel camera n"]
     spot: Float[Array, "pixel camera n"]
-    """Of height 1, and zero outside the image."""
+    """Of height 1."""
 
 
 def patches(
@@ -60,16 +60,20 @@ def patches(
     """The pixels that spots cover in images of this size, for NumPy's arrays or JAX's."""
     xp = np if isinstance(centre, np.ndarray) else jnp
     cameras, height, width = size
-    centre = xp.clip(xp.nan_to_num(centre, nan=-1e4), -1e4, 1e5)
-    corner = xp.floor(centre + 1 - window / 2)
-    down, across = np.indices((window, window), np.float32).reshape(2, -1, 1, 1)
-    column, row = corner[:, 0] + across, corner[:, 1] + down
-    is_inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-    first = np.arange(cameras, dtype=np.int32)[:, None] * height
-    index = xp.where(is_inside, (first + row.astype(np.int32)) * width + column.astype(np.int32), 0)
-    x, y, (a, b, c) = column - centre[:, 0], row - centre[:, 1], shape
-    spot = xp.where(is_inside, xp.exp(-0.5 * (a * x * x + c * y * y) - b * x * y), 0)
-    return Patches(index, is_inside, x, y, spot)  # pyright: ignore[reportArgumentType]
+    last = np.array([[width - window], [height - window]], np.float32)
+    # At the edge the window stays in the image, and the spot leaves the window.
+    corner = xp.clip(xp.floor(centre + 1 - window / 2), 0, last)
+    column, row = corner.astype(np.int32).swapaxes(0, 1)
+    first = (np.arange(cameras, dtype=np.int32)[:, None] * height + row) * width + column
+    numbers = (*(corner - centre).clip(-2 * window, window).swapaxes(0, 1), *shape, first)
+    left, top, a, b, c, first = numbers if xp is np else held(numbers)
+    down, across = np.indices((window, window), np.int32).reshape(2, -1, 1, 1)
+    x, y = left + across.astype(np.float32), top + down.astype(np.float32)
+    # Much smaller numbers are denormal once squared, and slow.
+    spot = xp.exp(xp.maximum(-0.5 * (a * x * x + c * y * y) - b * x * y, -20))
+    index = first + (down * width + across)
+    index, spot = (index, spot) if xp is np else held((index, spot))
+    return Patches(index, x, y, spot)  # pyright: ignore[reportArgumentType]
 
 
 def shape_at(optics: Optics, position: Float[Any, "n 3"]) -> Float[Any, "3 camera n"]:
@@ -139,7 +143,7 @@ def _refine(
         )
 
     def add(residual: Array, pieces: Patches, brightness: Array) -> Array:
-        light = pieces.spot * (brightness * gain * together)
+        light = held(pieces.spot * held(brightness * gain * together))
         return residual.at[pieces.index].add(
             light, mode="promise_in_bounds", wrap_negative_indices=False
         )
@@ -162,11 +166,11 @@ def _refine(
     def improve(turn: Array, state: tuple) -> tuple:
         residual, changed = state
         number = turn % used
-        own, view = group(groups._replace(**changed), number), group(views, number)
+        own, view = held((group(groups._replace(**changed), number), group(views, number)))
         before = cover(view, own)
-        left = jnp.where(before.is_inside, take(residual, before.index) / gain, 0)
+        left = held(take(residual, before.index)) * (1 / gain)
         left -= before.spot * own.brightness * (1 - together)
-        new = _step(optics, view, own, before, left, turn // used >= judge_from)
+        new = held(_step(optics, view, own, before, left, turn // used >= judge_from))
 
         def replace(_: Array, residual: Array) -> Array:
             after = cover(view, own._replace(**new))
@@ -203,7 +207,7 @@ def _step(
     optics: Optics, view: _View, own: Any, cover: Patches, left: Array, may_remove: Array
 ) -> dict[str, Array]:
     """One step for each particle of a group, from the residual `left` on its patches."""
-    (a, b, c), spot = view.shape, cover.spot
+    (a, b, c), spot = held(tuple(view.shape)), cover.spot
     slopes = spot * (a * cover.x + b * cover.y), spot * (b * cover.x + c * cover.y)
     energy = (spot * spot).sum(0)
     weight = (energy * jnp.sqrt(a * c) / jnp.pi).clip(0, 1)  # how much of the spot is in view

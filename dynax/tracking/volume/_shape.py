@@ -23,8 +23,8 @@ def improve_shape(
     some = select(particles, slice(None, None, count // MOST + 1))
     centre = np.moveaxis(views(optics.cameras, some.position)[0] + some.offset, 0, -1)
     shape = shape_at(optics, some.position)
-    index, is_inside, x, y, spot = patches(centre, shape, optics.window, residual.shape)
-    left = np.asarray(residual).ravel()[index] * is_inside / optics.gain[:, None]
+    index, x, y, spot = patches(centre, shape, optics.window, residual.shape)
+    left = np.asarray(residual).ravel()[index] / optics.gain[:, None]
     brightness = some.brightness.T
     slopes = -0.5 * np.stack([x * x, 2 * x * y, y * y]) * spot
     # A change of width is known only as far as one of brightness cannot mimic it.
