@@ -1,4 +1,4 @@
-"""Maps from points (X, Y, Z) to pixels (x, y): x counts columns, and 0 is the first one's middle."""
+"""Maps from points (X, Y, Z) to pixels (x, y). The first pixel's middle is at x = y = 0."""
 
 import abc
 

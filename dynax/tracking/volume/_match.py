@@ -65,16 +65,16 @@ def match(
     return select(matches, is_whole & optics.region.holds(position))
 
 
-def best_claims(matches: Matches, width: int) -> Matches:
-    """Keep the matches that are the cheapest for each of their peaks."""
+def best_claims(matches: Matches, width: int, shared: int = 0) -> Matches:
+    """Keep the matches that are the cheapest for each of their peaks, except `shared` of them."""
     matches = select(matches, np.argsort(matches.cost, kind="stable"))
-    is_best = np.ones(len(matches.cost), bool)
+    lost = np.zeros(len(matches.cost), int)
     for pixel in matches.pixel.swapaxes(0, 1):
         place = np.round(pixel).astype(float) @ [1, width]
         is_first = np.isnan(place)
         is_first[np.unique(place, return_index=True)[1]] = True
-        is_best &= is_first
-    return select(matches, is_best)
+        lost += ~is_first
+    return select(matches, lost <= shared)
 
 
 @jax.jit

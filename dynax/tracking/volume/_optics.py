@@ -9,20 +9,21 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from dynax.cameras import Camera, build_camera, describe_camera
-from dynax.cameras._models import QUADRATIC
+from dynax.cameras import Corrected, build_camera, describe_camera
+from dynax.cameras._models import QUADRATIC, SOLOFF_POWERS, monomials
+from dynax.tracking._detect import DIAMETER_IN_SIGMAS
 from dynax.tracking.volume._region import Region
 
 QUIETEST = 0.02
 """Of a particle's brightness: the shape of its image is known no better."""
-TIGHT = 1.0
+TIGHT = 1.5
 """A tolerance beyond this many pixels is put down to the calibration."""
 
 
 class Optics(eqx.Module):
     """The cameras, and what the images have told about them. `survey` measures it."""
 
-    cameras: tuple[Camera, ...]
+    cameras: tuple[Corrected, ...]
     region: Region
     shape: Float[np.ndarray, "camera term 3"]
     """A spot is exp(−(a·x² + 2b·xy + c·y²)/2), with a, b and c quadratic in the scaled position."""
@@ -40,6 +41,19 @@ class Optics(eqx.Module):
         """The spots' standard deviation in pixels, in the middle of the region."""
         a, b, c = self.shape[:, 0].T
         return np.maximum(a * c - b * b, 1e-6) ** -0.25
+
+    @property
+    def diameter(self) -> float:
+        return float(DIAMETER_IN_SIGMAS * self.sigma.mean())
+
+    @property
+    def correction(self) -> float:
+        """The root mean square of what self-calibration adds, in the middle half of the region."""
+        terms = np.asarray(
+            monomials(np.indices((3, 3, 3)).reshape(3, -1).T / 2 - 0.5, SOLOFF_POWERS)
+        )
+        shifts = np.array([terms @ camera.correction.coefficients for camera in self.cameras])
+        return float(np.sqrt(2 * np.mean(shifts**2)))
 
     @property
     def resolution(self) -> float:

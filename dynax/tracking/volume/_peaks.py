@@ -37,19 +37,28 @@ class Peaks(NamedTuple):
 
 
 def find_peaks(
-    optics: Optics, images: Float[Array, "camera y x"], significance: float, brightness: float
+    optics: Optics,
+    images: Float[Array, "camera y x"],
+    significance: float,
+    brightness: float,
+    lift: float = 0.0,
 ) -> Peaks:
-    """The maxima of the smoothed images that reach both the significance and the brightness."""
+    """The maxima of the smoothed images that reach both the significance and the brightness.
+
+    Heights count from `lift` below zero, in units of brightness.
+    """
     taps = _taps(optics.window)
     kept = taps * np.exp(
         -0.5 * ((np.arange(len(taps)) - len(taps) // 2) / optics.sigma[:, None]) ** 2
     )
     unit = optics.gain * kept.sum(axis=1) ** 2
     noise = optics.gain * optics.relative_noise * np.sum(taps**2)
-    threshold = np.maximum(significance * noise, brightness * unit).astype(np.float32)
+    threshold = np.maximum(significance * noise, brightness * unit)
+    floor = (lift * optics.gain).astype(np.float32)
+    threshold = (threshold - floor).astype(np.float32)
     smooth, is_peak = jax.device_get(_maxima(images, threshold, optics.window))
     camera, row, column = np.unravel_index(np.flatnonzero(is_peak), is_peak.shape)
-    top = smooth[camera, row, column]
+    top = smooth[camera, row, column] + floor[camera]
     pixel, height = np.stack([column, row], axis=1).astype(np.float32), np.log(top)
     for axis, (down, across) in enumerate([(0, 1), (1, 0)]):
         # A Gaussian through three pixels, or at the image's edge, the usual one through two.
@@ -57,7 +66,7 @@ def find_peaks(
         for way in (-1, 1):
             y, x = row + way * down, column + way * across
             beside = smooth[camera, y.clip(0, images.shape[1] - 1), x.clip(0, images.shape[2] - 1)]
-            sides.append(np.log(np.maximum(beside / top, 0.05)))
+            sides.append(np.log(np.maximum((beside + floor[camera]) / top, 0.05)))
         shift = (sides[0] - sides[1]) / (2 * np.minimum(sides[0] + sides[1], -1e-3))
         pixel[:, axis] += shift.clip(-0.49, 0.49)
         height += (sides[1] - sides[0]) * shift / 4

@@ -22,10 +22,12 @@ SIGNIFICANCE = 4.5
 """Of a particle in all cameras together, in standard deviations of the residual."""
 FAINT_PEAK, CLEAR_PEAK = 2.3, 3.0
 """The significance of the peaks that can be matched, and of those whose lines are walked."""
-FAINTEST, MOST_ASKED = 0.15, 0.55
+FAINTEST, MOST_ASKED = 0.15, 0.5
 """The range of the brightness that is asked of a new particle, unless the noise asks for more."""
 SETTLED = 0.002
 """The search ends when a pass adds less than this share of the particles."""
+LOOSER = 1.3
+"""The tolerance grows by this after two passes, for spots that a neighbour has displaced."""
 UPSET = 0.05
 """Once this share is new, all particles are refined together again."""
 
@@ -56,6 +58,10 @@ class Scene:
         self.particles, self.unsettled = alive(fitted), 0
         if len(self.particles.track):
             self.clutter = float(np.median(self.particles.clutter))
+        else:
+            self.clutter = float(
+                np.mean(_middle(self.residual).std(axis=(1, 2)) / self.optics.gain)
+            )
 
     def add(self, new: Particles, sweeps: int = 4) -> int:
         """Refine particles against the residual, best first, and keep those that hold up."""
@@ -75,17 +81,17 @@ class Scene:
 
     def search(self, passes: int, first_camera: int = 0, learn: bool = False) -> None:
         """Add particles from the residual, walking the lines of each camera in turn."""
-        cameras, idle = len(self.optics.cameras), 0
+        counts = [len(self.particles.track)]
         for turn in range(passes):
-            before = len(self.particles.track)
-            self.add(self._candidates((first_camera + turn) % cameras))
+            source = (first_camera + turn) % len(self.optics.cameras)
+            added = self.add(self._candidates(source, LOOSER if turn > 1 else 1.0))
             if self.unsettled > UPSET * len(self.particles.track):
                 if learn:
                     self.learn()
                 self.fit(3)
-            count = len(self.particles.track)
-            idle = idle + 1 if count - before <= SETTLED * count else 0
-            if idle >= (2 if learn and count else 1) and (turn or count == before):
+            counts.append(len(self.particles.track))
+            gains = [added] if turn < 3 else [added, (counts[-1] - counts[-4]) / 3]
+            if min(gains) <= SETTLED * counts[-1]:
                 break
 
     def learn(self, among: np.ndarray | slice = slice(None)) -> None:
@@ -103,29 +109,28 @@ class Scene:
             brightness=now.brightness / typical, usual=now.usual / typical
         )
 
-    def _candidates(self, source: int) -> Particles:
-        optics, size = self.optics, self.images.shape
-        peaks = find_peaks(optics, self.residual, FAINT_PEAK, min(0.7 * self.least, 0.3))
+    def _candidates(self, source: int, looseness: float) -> Particles:
+        optics = self.optics.but(tolerance=looseness * self.optics.tolerance)
+        cameras, height, width = size = self.images.shape
+        # The level holds the mean light of the particles not yet found: twice their variance.
+        lift = 2.5 * max(self.clutter**2 - optics.relative_noise.mean() ** 2, 0)
+        peaks = find_peaks(optics, self.residual, FAINT_PEAK, min(0.7 * self.least, 0.3), lift)
         rays = peaks.pixel[(peaks.camera == source) & (peaks.significance > CLEAR_PEAK)]
         if not len(rays):
             return select(self.particles, slice(0))
         table = nearest_map(peaks, size, float(optics.tolerance) + 1)
         found = match(optics, table, source, rays, _misses_allowed(optics, peaks, size))
         found = select(found, found.scatter < 1.25 * optics.tolerance / WIDTHS)
-        found = best_claims(found, size[2])
-        camera = np.arange(size[0])
+        found = best_claims(found, width, shared=int(cameras > 3))
         column, row = np.round(np.nan_to_num(found.pixel)).astype(int).transpose(2, 0, 1)
-        pixels = np.asarray(self.residual)[
-            camera, row.clip(0, size[1] - 1), column.clip(0, size[2] - 1)
-        ]
-        heights = np.where(np.isnan(found.pixel[..., 0]), np.nan, pixels / optics.gain)
+        places = np.arange(cameras), row.clip(0, height - 1), column.clip(0, width - 1)
+        is_found = np.isfinite(found.pixel[..., 0])
+        heights = np.asarray(self.residual)[places] / optics.gain * is_found
         return new_particles(
             found.position,
-            size[0],
-            brightness=np.nanmedian(heights, axis=1, keepdims=True).clip(FAINTEST)
-            if len(row)
-            else 0,
-            offset=found.disparity * (optics.slack > 0),
+            cameras,
+            brightness=(heights.sum(axis=1) / is_found.sum(axis=1)).clip(FAINTEST)[:, None],
+            offset=found.disparity * (self.optics.slack > 0),
             least=self.least,
         )
 
@@ -135,9 +140,12 @@ def alive(particles: Particles) -> Particles:
 
 
 def measure_noise(images: Float[Array, "camera y x"]) -> Float[np.ndarray, " camera"]:
-    """From the middle of each image."""
-    middle = tuple(slice(max(0, size // 2 - 192), size // 2 + 192) for size in images.shape[1:])
-    return np.array([pixel_noise(image[middle]) for image in np.asarray(images)])
+    return np.array([pixel_noise(image) for image in _middle(images)])
+
+
+def _middle(images: Float[Array, "camera y x"]) -> Float[np.ndarray, "camera rows columns"]:
+    rows, columns = (slice(max(0, n // 2 - 192), n // 2 + 192) for n in images.shape[1:])
+    return np.asarray(images)[:, rows, columns]
 
 
 def crowding(peaks: Peaks, size: tuple[int, ...]) -> float:

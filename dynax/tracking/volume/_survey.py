@@ -1,21 +1,21 @@
 """Measure the optics from a few frames, correct the calibration, and notice swapped cameras."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike, Bool, Float
 
 from dynax._errors import InputError
 from dynax.cameras import Camera, Corrected, Soloff
 from dynax.cameras._models import SOLOFF_POWERS, monomials
 from dynax.tracking._detect import DIAMETER_IN_SIGMAS
 from dynax.tracking._settings import fit_detector
-from dynax.tracking.volume._background import without_level
+from dynax.tracking.volume._background import Cleaner, fit_cleaner, without_level
 from dynax.tracking.volume._match import Matches, best_claims, match
 from dynax.tracking.volume._optics import Optics, round_shape, window_for
 from dynax.tracking.volume._particles import join, select
@@ -23,10 +23,10 @@ from dynax.tracking.volume._peaks import Peaks, find_peaks, nearest_map
 from dynax.tracking.volume._region import common_view, views
 from dynax.tracking.volume._scene import crowding, measure_noise
 
-RAYS = 3000
+SAMPLES, RAYS = 9, 3000
 FEWEST_RAYS = 12
 """With fewer spots than this, a lack of matches says nothing about the cameras."""
-LEAST_TOLERANCE, MOST_TOLERANCE = 0.9, 8.0
+LEAST_TOLERANCE, UNTESTED_TOLERANCE, MOST_TOLERANCE = 0.9, 2.0, 8.0
 SCATTERS = 0.05 * 1.2 ** np.arange(27)
 ROUNDS = 6
 POINTS_PER_TERM = 8
@@ -41,53 +41,109 @@ class _Agreement(NamedTuple):
     """Those within the scatter."""
     scatter: float
     excess: float
+    """How many particles that is in a frame."""
     is_real: bool
 
 
+class Setup(NamedTuple):
+    optics: Optics
+    clean: Cleaner
+
+
+class _Trial(NamedTuple):
+    setup: Setup
+    peaks: list[Peaks]
+    agreement: _Agreement | None
+    """None if there are too few spots to tell."""
+
+    @property
+    def particles(self) -> float:
+        return self.agreement.excess if self.agreement and self.agreement.is_real else 0.0
+
+
 def survey(
+    frames: Any,
     cameras: Sequence[Camera],
-    frames: Sequence[Float[ArrayLike, "camera y x"]],
     *,
     volume: Float[ArrayLike, "3 2"] | None = None,
     diameter: float | None = None,
     tolerance: float | None = None,
     self_calibrate: bool = True,
-) -> Optics:
-    """The optics of frames of bright particles, from which any still pattern has been removed."""
-    size = np.shape(frames[0])
-    check_cameras(cameras, size)
-    blank = Soloff(np.zeros((len(SOLOFF_POWERS), 2)))
-    cameras = tuple(Corrected(camera, blank) for camera in cameras)
-    region = common_view(cameras, size[1:], volume)
-    cameras = tuple(
-        eqx.tree_at(
-            lambda c: (c.correction.centre, c.correction.scale),
-            camera,
-            (region.centre.astype(float), (region.high - region.low).astype(float) / 2),
-        )
-        for camera in cameras
-    )
-    if diameter is None:
-        diameter = fit_detector([np.asarray(f)[0] for f in frames[:3]], threshold=0).diameter
-    sigma, ones = np.full(size[0], max(diameter / DIAMETER_IN_SIGMAS, 0.5)), np.ones(size[0])
-    optics = Optics(cameras, region, round_shape(sigma), ones, ones, ones, window_for(sigma[0]))
-    optics, peaks = _brightness(optics.but(tolerance=tolerance or LEAST_TOLERANCE), frames)
-    if sum(int((found.camera == 0).sum()) for found in peaks) < FEWEST_RAYS:
-        return optics.but(tolerance=tolerance or 2.0)
+    invert: bool = False,
+    mask: Bool[np.ndarray, "camera y x"] | None = None,
+    background: Literal["median", "minimum"] | None = None,
+) -> Setup:
+    """All that the tracker needs to know, from up to nine frames spread over a recording.
 
-    widest = np.clip(
-        0.35 / np.sqrt(max(crowding(p, size) for p in peaks) + 1e-9), 1, MOST_TOLERANCE
-    )
-    optics = optics.but(tolerance=max(widest, tolerance or 0))
-    agreement = _agreement(optics, peaks, size)
+    Args:
+        frames: Anything with a length, whose items are images by (camera, y, x).
+        volume: The lowest and highest X, Y and Z to search. By default all that the cameras see.
+        diameter: A first guess at a spot's width in pixels.
+        tolerance: How many pixels a spot may lie from its particle's projection.
+        self_calibrate: Correct the cameras by the particles, where that is significant.
+        invert: The particles are dark.
+        mask: Where to look. Pixels that are NaN are left out too.
+        background: Subtract this statistic of each pixel, in place of the automatic choice.
+    """
+    if not len(frames):
+        raise InputError("there are no frames to track")
+    samples = [np.asarray(frames[n]) for n in _spread(len(frames), SAMPLES)]
+    for sample in samples:
+        check_cameras(cameras, sample.shape)
+    size = samples[0].shape
+    if len({sample.shape for sample in samples}) > 1 or (mask is not None and mask.shape != size):
+        raise InputError(f"every frame and the mask must have the first frame's image size, {size}")
+    if not any(map(_has_light, samples)):
+        samples = [np.asarray(next(filter(_has_light, frames), samples[0]))]
+
+    blank = np.zeros((len(SOLOFF_POWERS), 2))
+    region = common_view([Corrected(c, Soloff(blank)) for c in cameras], size[1:], volume)
+    box = Soloff(blank, region.centre.astype(float), (region.high - region.low).astype(float) / 2)
+    ones = np.ones(size[0], np.float32)
+    cameras = tuple(Corrected(camera, box) for camera in cameras)
+    optics = Optics(cameras, region, round_shape(ones), ones, ones, ones[0], window_for(1))
+
+    def trial(clean: Cleaner) -> _Trial:
+        width = diameter or _diameter(samples, clean)
+        sigma = max(width / DIAMETER_IN_SIGMAS, 0.5)
+        own = optics.but(shape=round_shape(sigma * ones), window=window_for(sigma))
+        own, peaks = _brightness(own.but(tolerance=tolerance or UNTESTED_TOLERANCE), samples, clean)
+        if sum(int((found.camera == 0).sum()) for found in peaks) < FEWEST_RAYS:
+            return _Trial(Setup(own, clean), peaks, None)
+        widest = 0.35 / np.sqrt(max(crowding(found, size) for found in peaks) + 1e-9)
+        own = own.but(tolerance=max(np.clip(widest, 1, MOST_TOLERANCE), tolerance or 0))
+        return _Trial(Setup(own, clean), peaks, _agreement(own, peaks, size))
+
+    best = trial(clean := fit_cleaner(samples, invert, mask, background))
+    if background is None and clean.still is not None:
+        # Particles that hardly move are part of the still pattern, and must not go with it.
+        plain = trial(dataclasses.replace(clean, still=None))
+        best = plain if plain.particles > 1.15 * best.particles else best
+    (optics, clean), peaks, agreement = best
+    if agreement is None:
+        return best.setup
     if not agreement.is_real:
         raise InputError(_diagnosis(optics, peaks, size))
     for _ in range(ROUNDS * self_calibrate):
         if (corrected := _corrected(optics, agreement.matches)) is None:
             break
         optics, agreement = corrected, _agreement(corrected, peaks, size)
-    measured = np.clip(2.2 * agreement.scatter, LEAST_TOLERANCE, max(widest, LEAST_TOLERANCE))
-    return optics.but(tolerance=tolerance or measured)
+    measured = np.clip(2.2 * agreement.scatter, LEAST_TOLERANCE, optics.tolerance)
+    return Setup(optics.but(tolerance=tolerance or measured), clean)
+
+
+def _spread(length: int, count: int) -> list[int]:
+    return np.unique(np.linspace(0, length - 1, count).round().astype(int)).tolist()
+
+
+def _has_light(frame: ArrayLike) -> bool:
+    return all(np.diff(np.nan_to_num(image)).any() for image in np.asarray(frame))
+
+
+def _diameter(samples: Sequence[np.ndarray], clean: Cleaner) -> float:
+    lit = itertools.islice(filter(_has_light, samples), 2)
+    images = [np.asarray(clean(sample))[0] for sample in lit]
+    return fit_detector(images, threshold=0).diameter if images else 1.0
 
 
 def check_cameras(cameras: Sequence[Camera], size: tuple[int, ...]) -> None:
@@ -106,14 +162,16 @@ def check_cameras(cameras: Sequence[Camera], size: tuple[int, ...]) -> None:
             )
 
 
-def _brightness(optics: Optics, frames: Sequence[ArrayLike]) -> tuple[Optics, list[Peaks]]:
+def _brightness(
+    optics: Optics, frames: Sequence[np.ndarray], clean: Cleaner
+) -> tuple[Optics, list[Peaks]]:
     """The noise and the typical spot's height, and the clear peaks of enough frames."""
     peaks: list[Peaks] = []
     noises = []
-    for frame in frames:
-        images: Array = _without_level(jnp.asarray(frame, jnp.float32), optics.window)
+    for frame in filter(_has_light, frames):
+        images = _without_level(clean(frame), optics.window)
         top = np.asarray(images).max(axis=(1, 2))
-        if not (top > 1e-4 * np.abs(frame).max()).all():
+        if not (top > 1e-4 * np.abs(np.nan_to_num(frame[:, ::8, ::8])).max()).all():
             continue
         # Until the gain is known, the brightest pixel stands in, with room for one far too bright.
         rough = optics.but(gain=top / 4, noise=measure_noise(images))
@@ -163,10 +221,12 @@ def _agreement(
     found, expected = (np.searchsorted(np.sort(m.scatter), SCATTERS) for m in (real, chance))
     excess = found - expected
     # A few particles on one plane can agree even in the wrong cameras.
-    walked = min(rays, sum(int((frame.camera == 0).sum()) for frame in peaks))
+    spots = [int((frame.camera == 0).sum()) for frame in peaks]
+    walked = max(1, sum(len(range(0, n, n * len(peaks) // rays + 1)) for n in spots))
     is_real = (excess > np.maximum(4 * np.sqrt(expected + found / 4), 0.02 * walked)).any()
     scatter = SCATTERS[np.argmax(excess >= 0.96 * excess.max())]
-    return _Agreement(select(real, real.scatter <= scatter), scatter, excess.max(), bool(is_real))
+    particles = excess.max() / walked * np.mean(spots)
+    return _Agreement(select(real, real.scatter <= scatter), scatter, particles, bool(is_real))
 
 
 def _diagnosis(optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...]) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
@@ -21,15 +20,15 @@ from dynax.tracking.volume._pending import BACKWARDS, CONFIRMED, Pending, Starts
 from dynax.tracking.volume._refine import refine
 from dynax.tracking.volume._scene import Scene
 from dynax.tracking.volume._score import Points
-from dynax.tracking.volume._survey import check_cameras
+from dynax.tracking.volume._survey import Setup, check_cameras
 
 HISTORY = 5
 FEWEST_EXAMPLES = 200
 USUAL_REACH = 24.0
 """The longest first step that is looked for, in pixels, unless the tracks or the user say more."""
 LEARN_EVERY = 8
-PROBED_CLARITY = 1.5
-FIRST_PASSES, PASSES = 16, 8
+PROBED_CLARITY = 0.5
+PASSES = 16
 
 
 class _Tracks(NamedTuple):
@@ -45,11 +44,11 @@ class _Tracks(NamedTuple):
 class Tracker:
     """Follows particles through a stream of frames, in the manner of Shake-The-Box.
 
-    Each call takes one frame's images, as `Preparation` leaves them, and returns the frames that
-    have become final, which lag by six. `finish` returns the rest.
+    Each call takes one frame's images and returns the frames that have become final, which lag by
+    six. `finish` returns the rest.
 
     Args:
-        optics: From `survey`. The spots' shape goes on being measured.
+        setup: From `survey`. The spots' shape goes on being measured.
         max_step: The farthest that a new particle moves in a frame, in the calibration's unit.
         gap: For how many frames in a row a confirmed track may go unseen.
         predictor: Replaces the Gaussian mixture, which is fitted to the tracks so far.
@@ -58,7 +57,7 @@ class Tracker:
 
     def __init__(
         self,
-        optics: Optics,
+        setup: Setup,
         *,
         max_step: float | None = None,
         gap: int = 2,
@@ -67,12 +66,15 @@ class Tracker:
     ) -> None:
         if gap < 0 or not (max_step is None or 0 < max_step < np.inf):
             raise InputError("max_step must be a positive distance, and gap zero or more frames")
-        self.optics, self.max_step, self.gap, self._given = optics, max_step, gap, predictor
+        self.optics, self._clean = optics, _ = setup
+        self.max_step, self.gap, self._given = max_step, gap, predictor
         self._history = max(HISTORY, predictor.history if predictor else 0)
         self._frame, self._born, self._capacity, self._is_steady = 0, 0, 0, False
         self._tracks = self._new_tracks(new_particles(np.empty((0, 3)), len(optics.cameras)))
         self._examples = np.empty((0, self._history + 1, 3), np.float32)
         self._pending: list[Pending] = []
+        self.tracks, self._numbers = 0, np.empty((0, 2), int)
+        """How many tracks have been reported, and the numbers of those that may go on."""
         self._fitted: Predictor | None = None
         if state:
             self._restore(state)
@@ -80,23 +82,26 @@ class Tracker:
     @property
     def state(self) -> dict[str, Any]:
         """Arrays by name, from which a new tracker goes on exactly as this one would."""
-        counts = [self._frame, self._born, self._capacity, self._is_steady, len(self._pending)]
-        leaves = jax.tree.leaves((np.array(counts), self._tracks, self._examples, self._pending))
-        return self.optics.arrays() | {f"part_{n}": np.asarray(x) for n, x in enumerate(leaves)}
+        counts = [self._frame, self._born, self._capacity, self.tracks, self._is_steady]
+        counts = np.array([*counts, len(self._pending)])
+        parts = jax.tree.leaves(
+            (counts, self._tracks, self._examples, self._numbers, self._pending)
+        )
+        return self.optics.arrays() | {f"part_{n}": part for n, part in enumerate(parts)}
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         self.optics = Optics.from_arrays(state)
-        self._frame, self._born, self._capacity, steady, waiting = state["part_0"].tolist()
-        self._is_steady = bool(steady)
+        *counts, waiting = state["part_0"].tolist()
+        self._frame, self._born, self._capacity, self.tracks, self._is_steady = counts
         blank = Pending._make([0, Particles._make([0] * len(Particles._fields)), 0, 0, 0])
-        layout = jax.tree.structure((self._tracks, 0, [blank] * waiting))
-        leaves = [state[f"part_{n + 1}"] for n in range(layout.num_leaves)]
-        self._tracks, self._examples, self._pending = jax.tree.unflatten(layout, leaves)
+        layout = jax.tree.structure((self._tracks, 0, 0, [blank] * waiting))
+        parts = layout.unflatten(state[f"part_{n + 1}"] for n in range(layout.num_leaves))
+        self._tracks, self._examples, self._numbers, self._pending = parts
 
     def __call__(self, images: Float[ArrayLike, "camera y x"]) -> list[Points]:
         check_cameras(self.optics.cameras, np.shape(images))
         tracks = self._tracks
-        scene = Scene(self.optics, jnp.asarray(images, jnp.float32), self._capacity)
+        scene = Scene(self.optics, self._clean(images), self._capacity)
         expected, variance = self._expect()
         scene.particles = self._predicted(scene, expected, variance)
         scene.fit(5, judge_from=3)
@@ -104,7 +109,7 @@ class Tracker:
         guides = self._guides(scene, single)
         scene.add(self._probed(scene, single, guides))
         is_first = not len(tracks.length)
-        scene.search(FIRST_PASSES if is_first else PASSES, self._frame, learn=is_first)
+        scene.search(PASSES, self._frame, learn=is_first)
         is_due = not self._is_steady or self._frame % LEARN_EVERY == 0
         if is_due:
             is_old = np.append(tracks.length, 0)[scene.particles.track] >= CONFIRMED - 1
@@ -117,13 +122,23 @@ class Tracker:
         self._settle(scene, found, identity)
         self._frame += 1
         ready = len(self._pending) - (CONFIRMED + BACKWARDS - 1)
-        return [self._pending.pop(0).points(self.optics.resolution) for _ in range(ready)]
+        return [self._report() for _ in range(ready)]
 
     def finish(self) -> list[Points]:
         """The frames still held. Tracks that the recording's end cuts short need fewer points."""
-        tracks, pending, self._pending = self._tracks, self._pending, []
-        short = tracks.identity[tracks.length >= min(CONFIRMED - 1, self._frame)]
-        return [frame.confirm(short).points(self.optics.resolution) for frame in pending]
+        short = self._tracks.identity[self._tracks.length >= min(CONFIRMED - 1, self._frame)]
+        self._pending = [frame.confirm(short) for frame in self._pending]
+        return [self._report() for _ in range(len(self._pending))]
+
+    def _report(self) -> Points:
+        """The oldest frame's points. Tracks are numbered as they are first reported."""
+        points = self._pending.pop(0).points(self.optics.resolution)
+        new = points.particle[~np.isin(points.particle, self._numbers[:, 0])]
+        numbers = np.vstack([self._numbers, np.c_[new, self.tracks + np.arange(len(new))]])
+        numbers, self.tracks = numbers[np.argsort(numbers[:, 0])], self.tracks + len(new)
+        later = np.concatenate([self._tracks.identity, *(p.identity for p in self._pending)])
+        self._numbers = numbers[np.isin(numbers[:, 0], later)]
+        return points._replace(particle=numbers[np.searchsorted(numbers[:, 0], points.particle), 1])
 
     def _expect(self) -> tuple[Float[np.ndarray, "n 3"], Float[np.ndarray, "n 3"]]:
         """Where each track should be, and the variance about that. NaN for a single point."""
@@ -196,7 +211,7 @@ class Tracker:
             order = order[tried.clarity[order] > best.clarity[own[order]]]
             for target, values in zip(best, tried, strict=True):
                 target[own[order]] = values[order]
-        is_good = best.evidence > np.maximum(0.65 * best.usual.mean(axis=1), best.least)
+        is_good = best.evidence > np.maximum(0.6 * best.usual.mean(axis=1), best.least)
         best = select(best, is_good & (best.clarity > PROBED_CLARITY))
         return select(best, np.argsort(-best.clarity))
 
