@@ -6,8 +6,6 @@ exact points both linkers are all but optimal, so the errors must agree.
 """
 
 import functools
-import multiprocessing
-import sys
 from typing import Any
 
 import numpy as np
@@ -92,9 +90,6 @@ def trackpy_track(images: np.ndarray, processes: int | str) -> Any:
     import trackpy
 
     trackpy.quiet()
-    if sys.platform == "linux":
-        # As in a script of its own. This process was spawned, and would spawn its workers too.
-        multiprocessing.set_start_method("fork", force=True)
     settings = {"engine": "numba", "characterize": False, "processes": processes}
     return trackpy_link(trackpy.batch(images, **LOCATE, **settings))
 
