@@ -31,7 +31,8 @@ State = tuple[Float[Array, "units *cells"], Frame]
 
 LEAST_FRAMES = 60
 PIECE = 128
-RIDGES = (1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2)
+RIDGES = (1e-14, 1e-13, 1e-12, 1e-11, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2)
+SEARCH_UNITS = 400
 STENCILS = {0: [(1, 1)], 1: [(9, 1), (17, 2), (25, 2), (7, 1)], 2: [(3, 1), (5, 1), (9, 2)]}
 CHOICES = {
     "input_scale": (0.2, 0.02, 0.07, 0.5, 1.2),
@@ -40,8 +41,8 @@ CHOICES = {
     "jitter": (0.0, 1e-4, 1e-2),
 }
 """The first of each is where the search sets out. `jitter` is noise on the training inputs."""
-UNIT_STEPS = 1e8
-"""What one long trial of a finalist may cost."""
+CELL_STEPS = 200_000
+"""Cells times steps in the long trials of one finalist."""
 
 
 class EchoState(AbstractForecaster):
@@ -105,9 +106,9 @@ def fit_echo_state(
     choices |= {name: [value] for name, value in fixed.items()}
     periodic = looks_periodic(runs) if periodic is None else periodic
     with jax.enable_x64(True):
-        search = _Search(runs, dt, periodic, require_count("units", units), key)
+        search = _Search(runs, dt, periodic, min(require_count("units", units), SEARCH_UNITS), key)
         settings = {name: values[0] for name, values in choices.items()}
-        fewer = require_count("samples", samples) // 4
+        fewer = min(require_count("samples", samples), 25_000)
         tried = [(settings, search.fit(settings, fewer))]
         for name, values in choices.items():
             others = [settings | {name: value} for value in values[1:]]
@@ -115,7 +116,7 @@ def fit_echo_state(
             settings = max(tried, key=lambda trial: max(trial[1]))[0]
         # A small ridge wins over a few steps, but may be unstable over many.
         for_ridge = [max(tried, key=lambda trial: trial[1][i])[0] for i in range(len(RIDGES))]
-        return search.final(for_ridge, samples)
+        return _Search(runs, dt, periodic, units, key).final(for_ridge, samples)
 
 
 class _Search:
@@ -133,22 +134,22 @@ class _Search:
         """For each ridge, the score of short forecasts."""
         leads = max(1, min(48, self.longest // 2))
         return [
-            self._score(model, leads, UNIT_STEPS / 40) for model in self._models(settings, samples)
+            self._score(model, leads, CELL_STEPS / 40) for model in self._models(settings, samples)
         ]
 
     def final(self, for_ridge: Sequence[dict[str, Any]], samples: int) -> EchoState:
         fitted = {str(settings): settings for settings in for_ridge}
         fitted = {name: self._models(settings, samples) for name, settings in fitted.items()}
         finalists = [fitted[str(settings)][i] for i, settings in enumerate(for_ridge)]
-        leads = int(np.clip(UNIT_STEPS / 4 / self.cells / self.units, 48, 800))
+        leads = int(np.clip(CELL_STEPS / 8 / self.cells, 48, 800))
         leads = max(1, min(leads, self.longest // 2))
-        best = max(finalists, key=lambda model: self._score(model, leads, UNIT_STEPS))
+        best = max(finalists, key=lambda model: self._score(model, leads, CELL_STEPS))
         stretches = windows(self.held_out, self.history + 1, 16)
         errors = np.asarray(best.predict_each(stretches[:, :-1], 1))[:, 0] - stretches[:, -1]
         return eqx.tree_at(lambda model: model.noise, best, field_rms(errors))
 
     def _score(self, model: EchoState, leads: int, budget: float) -> float:
-        starts = int(np.clip(budget / ((leads + self.history) * self.cells * self.units), 1, 32))
+        starts = int(np.clip(budget / ((leads + self.history) * self.cells), 1, 32))
         stretches = windows(self.held_out, self.history + leads, starts)
         return digits(backtest(model, stretches, leads, self.scale))
 

@@ -1,18 +1,18 @@
 """Learn a vector field from a series."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
+from operator import itemgetter
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from dynax._errors import InputError, SimulationError
+from dynax._errors import InputError
 from dynax.core import require_count, require_positive
 from dynax.forecast import _evaluate as evaluate
-from dynax.forecast._gauss_newton import Descent
+from dynax.forecast._gauss_newton import Descent, Segments
 from dynax.forecast._series import Run, Series, as_runs, field_scales, looks_periodic, windows
 from dynax.forecast._start import SETTLING, WINDOW
 from dynax.forecast._terms import Coupling, Tap, library, taps_of
@@ -24,7 +24,8 @@ LEAST_FRAMES = 12
 SHORT, LONG = 7, 96
 """The frames in a segment, to fit clean and noisy data."""
 JACOBIAN_SIZE = 4_000_000
-BENDS = (0.05, 0.25, 1.0)
+ROUNDS = 10
+BENDS = (0.05, 0.7)
 MOST_WEIGHTS = 1200
 MOST_VALUES = 2**17
 
@@ -66,32 +67,41 @@ def fit_vector_field(
             f"a vector field takes up to {MOST_VALUES} values a frame, not {size}; crop"
         )
 
-    with jax.enable_x64(True):
-        found = []
-        for own_coupling, is_periodic in _geometries(runs, periodic, coupling):
-            terms = library(fields, space, own_coupling, radius, 1 if units else degree)
-            networks = [None]
-            if units and key is not None:
-                taps = taps_of(fields, space, own_coupling, radius)
-                networks = [_random_network(runs, taps, is_periodic, units, g, key) for g in BENDS]
-            for network in networks:
-                first = regress(runs, dt, terms, is_periodic, network)
-                found.append((first, own_coupling, is_periodic))
-        first, own_coupling, is_periodic = min(found, key=lambda trial: trial[0].score)
-        model = VectorField(
-            entries=first.entries,
-            coefficients=first.coefficients,
-            forcing=np.zeros(runs[0].shape[1:]),
-            network=first.network,
-            periodic=is_periodic,
-            scheme="etdrk4" if own_coupling == "spectral" else "rk4",
+    def first_guess(coupling: Coupling, periodic: bool, bend: float) -> tuple[float, VectorField]:
+        terms, network = library(fields, space, coupling, radius, 1 if units else degree), None
+        if units and key is not None:
+            taps = taps_of(fields, space, coupling, radius)
+            _require_few(units * (len(taps) + 1 + fields) + fields * len(terms))
+            network = _random_network(runs, taps, periodic, units, bend, key)
+        found = regress(runs, dt, terms, periodic, network)
+        return found.score, VectorField(
+            entries=found.entries,
+            coefficients=found.coefficients,
+            forcing=np.zeros((fields, *space)),
+            network=found.network,
+            periodic=periodic,
+            scheme="etdrk4" if coupling == "spectral" else "rk4",
             substeps=1,
             dt=np.float64(dt),
             noise=np.zeros(fields),
             gain=np.float64(1),
             history=1,
         )
-        return _refined(model, runs)
+
+    with jax.enable_x64(True):
+        geometries = _geometries(runs, periodic, coupling)
+        by_bend = (
+            [first_guess(*own, bend) for own in geometries] for bend in BENDS[: 1 + bool(units)]
+        )
+        return _refined([min(found, key=itemgetter(0))[1] for found in by_bend], runs)
+
+
+def _require_few(weights: int) -> None:
+    if weights > MOST_WEIGHTS:
+        raise InputError(
+            f"Gauss-Newton takes up to {MOST_WEIGHTS} weights, and this network has {weights}; "
+            "use fewer variables, units or neighbours"
+        )
 
 
 def _geometries(
@@ -115,11 +125,6 @@ def _random_network(
 ) -> RateNetwork:
     """Its units' inputs have a spread of about `bend`, and so are nearly linear for a small one."""
     fields = runs[0].shape[1]
-    if (weights := units * (len(taps) + 1 + fields)) > MOST_WEIGHTS:
-        raise InputError(
-            f"Gauss-Newton takes up to {MOST_WEIGHTS} weights, and this network has {weights}; "
-            "use fewer units or a smaller radius"
-        )
     frames = windows(runs, 1, 64)[:, 0]
     values = jax.vmap(lambda frame: evaluate.read_cells(frame, taps, periodic))(frames)
     mean, scale = field_scales([np.asarray(values)])
@@ -130,29 +135,32 @@ def _random_network(
     return RateNetwork(layer, np.zeros((units, fields)), tuple(taps))  # pyright: ignore[reportArgumentType]
 
 
-def _refined(model: VectorField, runs: Sequence[Run]) -> VectorField:
+def _refined(guesses: Sequence[VectorField], runs: Sequence[Run]) -> VectorField:
+    """From whichever guess leads after a few rounds."""
     scale, longest = field_scales(runs)[1], max(map(len, runs))
-
-    def descend(
-        model: VectorField, length: int, residuals: int, choose_scheme: bool
-    ) -> VectorField:
-        unknowns = sum(np.size(x) for x in jax.tree.leaves((model.coefficients, model.network)))
-        residuals = min(residuals, JACOBIAN_SIZE // max(1, unknowns))
-        frames = max(2, residuals // model.forcing.size)
-        # A forcing is told from chance by the scatter between segments.
-        length = min(length, max(SHORT, length // 2, frames // 16))
-        count = max(frames // length, min(16, 2**16 // model.forcing.size), 1)
-        descent = Descent(model, windows(runs, length, min(count, 256), length - 1), scale)
-        descent.run(rounds=12 if model.network else 8, choose_scheme=choose_scheme)
-        if not math.isfinite(descent.cost):
-            raise SimulationError(
-                "the fitted vector field blows up within a frame; the series may be sampled too "
-                "coarsely, or lack some of the system's variables"
-            )
-        return descent.result()
-
-    model = descend(model, SHORT, 16_000, choose_scheme=model.network is None)
-    if model.gain < 0.6:
-        model = descend(model, min(LONG, longest // 2), 400_000, choose_scheme=False)
+    descents = [Descent(guess, _segments(guess, runs, SHORT, 16_000), scale) for guess in guesses]
+    if len(descents) > 1:
+        for descent in descents:
+            descent.run(rounds=3, choose_scheme=False)
+    descent = min(descents, key=lambda descent: descent.cost / descent.residuals.size)
+    # A small network can afford many more rounds, and needs them.
+    rounds = int(np.clip(ROUNDS * (300 / max(1, len(descent.values))) ** 2, ROUNDS, 100))
+    descent.run(
+        rounds if descent.model.network else ROUNDS, choose_scheme=descent.model.network is None
+    )
+    if (model := descent.result()).gain < 0.6:
+        descent = Descent(model, _segments(model, runs, min(LONG, longest // 2), 400_000), scale)
+        descent.run(ROUNDS // 2, choose_scheme=False)
+        model = descent.result()
     history = 1 if model.gain == 1 else round((SETTLING + WINDOW) / float(model.gain))
     return dataclasses.replace(model, history=max(1, min(history, longest // 2)))
+
+
+def _segments(model: VectorField, runs: Sequence[Run], length: int, values: int) -> Segments:
+    """About this long, and with about this many values in all."""
+    unknowns = sum(np.size(x) for x in jax.tree.leaves((model.coefficients, model.network)))
+    frames = max(2, min(values, JACOBIAN_SIZE // max(1, unknowns)) // model.forcing.size)
+    # A forcing is told from chance by the scatter between segments, so 16 are wanted.
+    length = min(length, max(SHORT, length // 2, frames // 16))
+    count = max(frames // length, min(16, 2**16 // model.forcing.size), 1)
+    return windows(runs, length, min(count, 256), length - 1)

@@ -16,10 +16,18 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from dynax._errors import SimulationError
+from dynax.forecast._forcing import (
+    FEWEST_SEGMENTS,
+    Modes,
+    cancelling,
+    response_to,
+    without_cell_means,
+)
 from dynax.forecast._series import PerField, field_rms
 from dynax.forecast._sparse import Vector, shrink, unit_columns
 from dynax.forecast._start import follow
-from dynax.forecast._vector_field import STAGES, Scheme, VectorField
+from dynax.forecast._vector_field import STAGES, VectorField
 
 Segments = Float[np.ndarray, "segments time fields *space"]
 
@@ -31,8 +39,6 @@ CORRECTIONS = 3
 BETTER = 0.99
 """The most that a change may leave of the sum of squares, to count."""
 EPSILON = float(np.finfo(float).eps)
-SIGNIFICANT = 16
-"""In squared standard errors, for a mode of the forcing."""
 
 
 def _surprises(model: VectorField, segments: Array) -> Array:
@@ -65,10 +71,10 @@ class Descent:
         self.model, self.segments = model, jnp.asarray(segments)
         self.scale = scale.reshape(-1, *[1] * (segments.ndim - 3))
         self.values = np.array(ravel_pytree((model.coefficients, model.network))[0])
+        self.is_forced, self.response = False, None
         self.free = np.ones(len(self.values), bool)
         self.residuals = self._evaluate(model, self.values)
         self.rounding = EPSILON**2 * float(np.sum((segments[:, 1:] / self.scale) ** 2))
-        self.stand_in: Scheme = "etdrk4" if model.scheme == "etdrk4" else "rk4"
 
     @property
     def cost(self) -> float:
@@ -76,6 +82,11 @@ class Descent:
 
     def result(self) -> VectorField:
         """The model without its dropped terms."""
+        if math.isinf(self.cost):
+            raise SimulationError(
+                "the fitted vector field blows up within a frame; the series may be sampled too "
+                "coarsely, or lack some of the system's variables"
+            )
         model = jax.device_get(_with_unknowns(self.model, jnp.asarray(self.values)))
         kept = np.flatnonzero(self.free[: len(model.entries)])
         surprises = np.concatenate(self.residuals[:, self.residuals.shape[1] // 3 :]) * self.scale
@@ -94,12 +105,15 @@ class Descent:
                 return
             self._descend()
             if choose_scheme:
-                self._choose_scheme()
+                choose_scheme = self._choose_scheme()
                 self._descend()
             if self.model.network is None:
                 self._prune()
             self._choose_gain()
-            if self.cost > BETTER * before[0] and self.free.sum() == before[1]:
+            if (
+                self.cost > (0.999 if self.model.network else BETTER) * before[0]
+                and self.free.sum() == before[1]
+            ):
                 return
 
     def _evaluate(self, model: VectorField, values: Vector) -> Segments:
@@ -108,7 +122,7 @@ class Descent:
 
     def _accept(self, model: VectorField, values: Vector, share: float = 1.0) -> bool:
         """Move there if the sum of squares falls below this share."""
-        residuals = self._evaluate(model, values)
+        model, residuals = self._refitted(model, values)
         if is_better := _squares(residuals) < share * self.cost:
             self.model, self.values, self.residuals = model, values, residuals
         return is_better
@@ -123,13 +137,23 @@ class Descent:
                 self.model = finer
 
     def _linearise(self) -> bool:
-        # Only the residuals need the exact scheme, and one Jacobian then serves many steps.
-        model = dataclasses.replace(self.model, scheme=self.stand_in)
+        # Only the residuals need the costly scheme, and one Jacobian then serves many steps.
+        scheme = "rk4" if self.model.scheme == "dop853" else self.model.scheme
+        model = dataclasses.replace(self.model, scheme=scheme)
         jacobian = np.asarray(_jacobian(model, self.values, self.segments)) / self.scale[..., None]
+        if not np.isfinite(jacobian).all():
+            return False
+        self.response = self._response_to_forcing()
+        self._accept(self._forced(self.model, self.residuals), self.values, 1 / BETTER)
+        self.is_forced = bool(self.model.forcing.any())
+        if self.is_forced:
+            jacobian = np.moveaxis(self._unforced(np.moveaxis(jacobian, -1, 2)), 2, -1)
         self.jacobian = jacobian.reshape(self.residuals.size, -1)
-        if is_finite := bool(np.isfinite(self.jacobian).all()):
-            self._factorise()
-        return is_finite
+        self._factorise()
+        return True
+
+    def _unforced(self, values: np.ndarray) -> np.ndarray:
+        return without_cell_means(values, self.residuals.ndim - 3) if self.is_forced else values
 
     def _factorise(self) -> None:
         columns, self.lengths = unit_columns(self.jacobian[:, self.free])
@@ -142,14 +166,9 @@ class Descent:
         return values
 
     def _descend(self) -> None:
-        response, dampings = (
-            self._response_to_forcing(),
-            list(DAMPINGS[:: 1 if self.model.network else 3]),
-        )
+        dampings = list(DAMPINGS[:: 1 if self.model.network else 3])
         for _ in range(40):
             before = self.cost
-            if response is not None:
-                self._accept(self._forced(response), self.values, 1 / BETTER)
             while dampings and not self._step(dampings[0]):
                 del dampings[0]
             if not self.cost < 0.9 * before:
@@ -157,56 +176,58 @@ class Descent:
 
     def _step(self, damping: float) -> bool:
         """A long step leaves a curved valley, and more by the same Jacobian return to it."""
-        values, residuals = self.values, self.residuals
+        model, values, residuals = self.model, self.values, self.residuals
         for _ in range(1 + CORRECTIONS * bool(self.model.network)):
             values = self._stepped(values, residuals, damping)
-            residuals = self._evaluate(self.model, values)
+            model, residuals = self._refitted(model, values)
             if _squares(residuals) < self.cost:
-                self.values, self.residuals = values, residuals
+                self.model, self.values, self.residuals = model, values, residuals
                 return True
             if math.isinf(_squares(residuals)):
                 break
         return False
 
-    def _response_to_forcing(self) -> np.ndarray | None:
-        """How each mode of the forcing moves that mode of the mean residual."""
+    def _refitted(self, model: VectorField, values: Vector) -> tuple[VectorField, Segments]:
+        """With the forcing that goes with these values."""
+        residuals = self._evaluate(model, values)
+        if not self.is_forced or math.isinf(_squares(residuals)):
+            return model, residuals
+        model = self._forced(model, residuals)
+        return model, self._evaluate(model, values)
+
+    def _response_to_forcing(self) -> Modes | None:
         segments, _, _, *space = self.residuals.shape
-        if not space or segments < 8:
+        if not space or segments < FEWEST_SEGMENTS:
             return None
         pulse = np.zeros(self.model.forcing.shape)
         pulse[(slice(None), *(n // 2 for n in space))] = 1e-5 * self.scale.ravel() / self.model.dt
         pulsed = dataclasses.replace(self.model, forcing=self.model.forcing + pulse)
-        change = (self._evaluate(pulsed, self.values) - self.residuals).mean(axis=(0, 1))
-        return _modes(change, len(space)) / _modes(pulse, len(space))
+        return response_to(pulse, self._evaluate(pulsed, self.values) - self.residuals)
 
-    def _forced(self, response: np.ndarray) -> VectorField:
-        """With the forcing that cancels the cells' mean residuals, in the modes beyond chance."""
-        space = self.residuals.shape[3:]
-        means = _modes(self.residuals.mean(axis=1), len(space))
-        wanted = response * _modes(self.model.forcing, len(space)) - means.mean(axis=0)
-        rounding = self.rounding / self.residuals.size * math.prod(space)
-        is_real = (
-            np.abs(wanted) ** 2 > SIGNIFICANT * means.var(axis=0, ddof=1) / len(means) + rounding
-        )
-        is_real[(slice(None), *[0] * len(space))] = False  # that is the constant term
-        modes = np.divide(wanted, response, np.zeros_like(wanted), where=is_real & (response != 0))
-        forcing = np.fft.irfftn(modes, space, axes=tuple(range(1, modes.ndim)))
-        return dataclasses.replace(self.model, forcing=forcing)
+    def _forced(self, model: VectorField, residuals: Segments) -> VectorField:
+        if self.response is None:
+            return model
+        rounding = self.rounding / residuals.size
+        forcing = cancelling(residuals, np.asarray(model.forcing), self.response, rounding)
+        return dataclasses.replace(model, forcing=forcing)
 
-    def _choose_scheme(self) -> None:
-        """The cheapest integrator that would fit about as well as any, once refitted."""
+    def _choose_scheme(self) -> bool:
+        """Take the cheapest integrator that would fit about as well as any, once refitted.
+
+        Returns whether that is another, in which case the next round should look again.
+        """
         if self.cost < 4 * self.rounding:
-            return
+            return False
         trials = list(self._schemes_tried())
         least = min(cost for cost, _, _ in trials)
         good = [trial[1:] for trial in trials if BETTER * trial[0] <= least]
         model, residuals = min(good, key=lambda trial: STAGES[trial[0].scheme] * trial[0].substeps)
-        if (model.scheme, model.substeps) != (self.model.scheme, self.model.substeps):
-            self._accept(model, self._stepped(self.values, residuals), 1 / BETTER)
+        is_new = (model.scheme, model.substeps) != (self.model.scheme, self.model.substeps)
+        return is_new and self._accept(model, self._stepped(self.values, residuals), 1 / BETTER)
 
     def _schemes_tried(self) -> Iterator[tuple[float, VectorField, Segments]]:
         yield self._left_after_a_step(self.residuals), self.model, self.residuals
-        for scheme in ("etdrk4",) if self.stand_in == "etdrk4" else ("rk4", "euler", "dop853"):
+        for scheme in ("etdrk4",) if self.model.scheme == "etdrk4" else ("rk4", "euler", "dop853"):
             last = math.inf
             for substeps in (n for n in SUBSTEPS if n * STAGES[scheme] <= MOST_STAGES):
                 model = dataclasses.replace(self.model, scheme=scheme, substeps=substeps)
@@ -220,7 +241,8 @@ class Descent:
     def _left_after_a_step(self, residuals: Segments) -> float:
         if not math.isfinite(_squares(residuals)):
             return math.inf
-        return _squares(residuals.ravel() - self.left @ (residuals.ravel() @ self.left))
+        rest = self._unforced(residuals).ravel()
+        return _squares(rest - self.left @ (rest @ self.left))
 
     def _prune(self) -> None:
         free, residuals = np.flatnonzero(self.free), self.residuals.ravel()
@@ -252,7 +274,3 @@ def _squares(residuals: np.ndarray) -> float:
     with np.errstate(over="ignore", invalid="ignore"):
         total = float(np.vdot(residuals, residuals))
     return total if math.isfinite(total) else math.inf
-
-
-def _modes(values: np.ndarray, axes: int) -> np.ndarray:
-    return np.fft.rfftn(values, axes=tuple(range(-axes, 0)))

@@ -17,6 +17,7 @@ import scipy
 from jaxtyping import Array, Float
 
 from dynax.forecast import _evaluate as evaluate
+from dynax.forecast._forcing import FEWEST_SEGMENTS, without_cell_means
 from dynax.forecast._forecaster import Frame, Frames
 from dynax.forecast._series import Run, windows
 from dynax.forecast._sparse import grow, shrink, triangle, unit_columns
@@ -88,9 +89,8 @@ def _equations(
     stretches = windows(runs, len(s), count, stride=max(1, half // 4))
     found = np.asarray(_integrals(stretches, bump, slope, tuple(terms), periodic, network))
     if space:
-        if len(found) >= 8:  # each cell's own forcing must not be blamed on the terms
-            at_cells = found.mean(axis=0)
-            found = found - at_cells + at_cells.mean(tuple(range(1, at_cells.ndim)), keepdims=True)
+        if len(found) >= FEWEST_SEGMENTS:  # a forcing must not be blamed on the terms
+            found = without_cell_means(found[None], len(space))[0]
         found = _smoothed(found, stretches[:, half])
     table = np.moveaxis(found, 1, -1).reshape(-1, found.shape[1])
     return table[:, : -runs[0].shape[1]], table[:, -runs[0].shape[1] :]
