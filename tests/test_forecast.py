@@ -166,7 +166,7 @@ def test_an_echo_state_network_far_outlasts_persistence(ring):
 
     with jax.enable_x64(True):
         slope = (later(1e-4) - later(-1e-4)) / 2e-4
-        assert jax.grad(later)(0.0) == pytest.approx(slope, rel=1e-4)
+        assert float(jax.grad(later)(0.0)) == pytest.approx(float(slope), rel=1e-4)
 
 
 def waves(frames):
