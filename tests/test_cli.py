@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import imageio.v3
 import jax
@@ -144,3 +147,15 @@ def test_maps_find_a_scroll_waves_filament(run):
     assert results["period"] == pytest.approx(1, rel=0.02) and results["filaments"] == 1
     cells = np.argwhere(xarray.load_dataset(results["output"]).filament.values)
     assert cells.tolist() == [[z, 7, 8] for z in range(5)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it names the cache's folder as Linux does")
+def test_a_repeated_command_reuses_its_compiled_code(tmp_path):
+    own = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
+    own |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
+    command = f"-m dynax simulate lorenz96 --steps 20 --force --out {tmp_path / 'a.npy'}".split()
+    first, second = (
+        subprocess.run([sys.executable, *command], env=own, capture_output=True, check=True).stderr
+        for _ in range(2)
+    )
+    assert b"cache hit for 'jit__run'" not in first and b"cache hit for 'jit__run'" in second

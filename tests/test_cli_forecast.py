@@ -9,7 +9,7 @@ import xarray
 
 from dynax.cli._forecast_options import METHODS
 from dynax.forecast._methods import Method
-from dynax.io._series import read_series
+from dynax.io import read_series
 
 
 def test_the_command_offers_every_method():

@@ -27,7 +27,7 @@ def save(tmp_path):
 @pytest.mark.parametrize(
     "text, encoding",
     [
-        *((CLEAN, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be")),
+        *((CLEAN, encoding) for encoding in ("utf-8", "utf-8-sig")),
         *((CLEAN.replace(",", mark), "utf-8") for mark in (";", "\t", "|", "   ", ", ", " \t")),
         *((CLEAN.replace("\n", end), "utf-8") for end in ("\r\n", "\r", ",\n", "\n\n,,\n")),
         *((CLEAN.replace(",", mark).replace(".", ","), "utf-8") for mark in (";", "\t", " ")),
@@ -42,6 +42,11 @@ def save(tmp_path):
 )
 def test_every_spelling_gives_the_same_numbers(save, text, encoding):
     assert io.read_table(save(text, encoding), ["frame", "x", "y"]).to_numpy().tolist() == VALUES
+
+
+def test_utf16_is_named_as_the_cause(save):
+    with pytest.raises(InputError, match="UTF-16"):
+        io.read_table(save(CLEAN, "utf-16"))
 
 
 @pytest.mark.parametrize("title", ["", "Target of camera one\n", "2024\n"])

@@ -4,8 +4,8 @@ import dataclasses
 import math
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy import interpolate
 
 from dynax._errors import InputError
 from dynax.analysis._optical import Movie, beat_interval, smooth_known
@@ -86,11 +86,11 @@ def _typical_beat(movie: Movie, inside: np.ndarray, period: float) -> tuple[Movi
     starts = np.arange(first, len(movie) - 1 - offsets[-1], period)
     if not len(starts):
         return movie[int(first) if first + period / 2 < len(movie) else 0 :], 1
-    at = interpolate.make_interp_spline(frames, movie, k=1)
+    at = scipy.interpolate.make_interp_spline(frames, movie, k=1)
     sample = [at(start + offsets)[:, inside].ravel() for start in starts[:8]]
     if len(starts) == 1 or np.median(np.diag(np.corrcoef(sample), 1)) < LEAST_LIKENESS:
         start = int(starts[(len(starts) - 1) // 2])
         return movie[start : start + 2 * len(offsets)], 1
     mean = sum(at(start + offsets) for start in starts) / len(starts)
-    cycle = interpolate.make_interp_spline(offsets, mean, k=1)
+    cycle = scipy.interpolate.make_interp_spline(offsets, mean, k=1)
     return cycle(np.arange(2 * len(offsets)) % period).astype(movie.dtype), len(starts)

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Shaped
-from scipy import ndimage
 
 from dynax._errors import InputError
 
@@ -59,12 +59,14 @@ def smooth_known(
     """Gaussian smoothing that skips NaN, and fills wide gaps from the nearest known value."""
     known = ~np.isnan(values)
     if known.all():
-        return ndimage.gaussian_filter(values, sigma)
-    weight = ndimage.gaussian_filter(known.astype(values.dtype), sigma)
-    smooth = ndimage.gaussian_filter(np.nan_to_num(values), sigma) / np.maximum(weight, 1e-3)
+        return scipy.ndimage.gaussian_filter(values, sigma)
+    weight = scipy.ndimage.gaussian_filter(known.astype(values.dtype), sigma)
+    smooth = scipy.ndimage.gaussian_filter(np.nan_to_num(values), sigma) / np.maximum(weight, 1e-3)
     # Axes that are not smoothed hold other signals, so they count as far away.
     spacing = np.where(np.broadcast_to(sigma, values.ndim) > 0, 1, values.size)
-    nearest = ndimage.distance_transform_edt(weight < 1e-3, spacing, False, return_indices=True)
+    nearest = scipy.ndimage.distance_transform_edt(
+        weight < 1e-3, spacing, False, return_indices=True
+    )
     return smooth[tuple(np.asarray(nearest))]
 
 
@@ -83,16 +85,16 @@ def beat_interval(movie: Movie) -> float | None:
 
 def _baseline(smooth: Movie) -> Movie:
     """The lower envelope over a beat's length; for a single beat, nothing to go by but zero."""
-    detrended = smooth - ndimage.uniform_filter1d(smooth, max(1, len(smooth) // 2), axis=0)
+    detrended = smooth - scipy.ndimage.uniform_filter1d(smooth, max(1, len(smooth) // 2), axis=0)
     strongest = np.ptp(detrended, axis=0) >= np.median(np.ptp(detrended, axis=0))
     interval = beat_interval(detrended[:, strongest])
     if interval is None:
         return np.zeros_like(smooth[:1])
     length = round(1.1 * interval)
     # An opening follows a steady drift exactly, where a running minimum lags behind it.
-    lowest = ndimage.minimum_filter1d(smooth, length, axis=0)
-    envelope = ndimage.maximum_filter1d(lowest, length, axis=0)
-    return ndimage.uniform_filter1d(envelope, length, axis=0)
+    lowest = scipy.ndimage.minimum_filter1d(smooth, length, axis=0)
+    envelope = scipy.ndimage.maximum_filter1d(lowest, length, axis=0)
+    return scipy.ndimage.uniform_filter1d(envelope, length, axis=0)
 
 
 def _mean(values: Movie) -> Float[np.ndarray, "*space"]:

@@ -4,8 +4,8 @@ import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, ArrayLike, Float, Int
-from scipy import sparse
 
 from dynax._errors import InputError
 
@@ -74,13 +74,13 @@ def filaments(phase: Float[ArrayLike, "z y x"]) -> list[Filament]:
 
     # Two pierced squares are neighbours on a filament when they bound the same cube.
     labels = np.unique(cubes.ravel(), return_inverse=True)[1]
-    touches = sparse.csr_array((np.ones(labels.size), (np.arange(labels.size) // 2, labels)))
+    touches = scipy.sparse.csr_array((np.ones(labels.size), (np.arange(labels.size) // 2, labels)))
     links = touches @ touches.T
     degrees = np.diff(links.indptr) - 1
-    count, owners = sparse.csgraph.connected_components(links, directed=False)
+    count, owners = scipy.sparse.csgraph.connected_components(links, directed=False)
     found = []
     for members in (np.flatnonzero(owners == owner) for owner in range(count)):
         end = members[np.argmin(degrees[members])]
-        order = sparse.csgraph.depth_first_order(links, end, False, return_predecessors=False)
+        order = scipy.sparse.csgraph.depth_first_order(links, end, False, return_predecessors=False)
         found.append(Filament(points[order], bool(degrees[end] > 1)))
     return sorted(found, key=lambda filament: -len(filament.points))

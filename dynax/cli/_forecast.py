@@ -10,8 +10,8 @@ from dynax import io
 from dynax._errors import InputError
 from dynax.cli._inputs import about
 from dynax.forecast import Continuation, Trial, VectorField, continue_series
-from dynax.io._series import TABLES, Series, read_series, write_series
-from dynax.plot._forecast import forecast_figure
+from dynax.io import TABLES, Series, read_series, write_series
+from dynax.plot import forecast_figure
 
 MOST_EQUATIONS = 6
 BOUNDS = ("lower", "upper")

@@ -1,17 +1,22 @@
 """Run a command, and turn what can go wrong into one line."""
 
+import contextlib
 import importlib
 import json
 import math
+import os
 import signal
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+import platformdirs
+
 from dynax._errors import InputError, SimulationError
 from dynax.cli._parser import build_parser
 
 BAD_INPUT, INTERRUPTED = 2, 130
+CACHE_BYTES = 2**28
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         options = build_parser().parse_args(arguments)
+        _keep_compiled_code()
         results, text = importlib.import_module(f"dynax.cli._{options.command}").run(options)
     except (InputError, SimulationError, OSError) as error:
         return _fail(str(error))
@@ -31,6 +37,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("interrupted", INTERRUPTED)
     print(json.dumps(_finite(results)) if options.json else text)
     return 0
+
+
+def _keep_compiled_code() -> None:
+    """So that a repeated command starts sooner. JAX reads these when it is first imported."""
+    folder = platformdirs.user_cache_path("dynax")
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ or "jax" in sys.modules:
+        return
+    with contextlib.suppress(OSError):  # a home that is read-only costs only time
+        folder.mkdir(parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
 
 def _fail(message: str, code: int = BAD_INPUT) -> int:

@@ -6,6 +6,7 @@ from dynax.io._frames import Frames, open_frames
 from dynax.io._journal import Journal, TrackWriter, fingerprint, resuming, writing_tracks
 from dynax.io._points import PointTable, open_points
 from dynax.io._recording import OpenRecording, Recording, open_recording, read_recording
+from dynax.io._series import TABLES, Series, read_series, write_series
 from dynax.io._table import Table, open_table, read_table
 from dynax.io._tracks import read_tracks, write_tracks
 from dynax.io._vtk import write_vtk
@@ -13,11 +14,13 @@ from dynax.io._write import FORMAT_VERSION, check_format, describe, write_fields
 
 __all__ = [
     "FORMAT_VERSION",
+    "TABLES",
     "Frames",
     "Journal",
     "OpenRecording",
     "PointTable",
     "Recording",
+    "Series",
     "Table",
     "TrackWriter",
     "check_format",
@@ -31,11 +34,13 @@ __all__ = [
     "open_recording",
     "open_table",
     "read_recording",
+    "read_series",
     "read_table",
     "read_tracks",
     "require_free",
     "resuming",
     "write_fields",
+    "write_series",
     "write_tracks",
     "write_vtk",
     "writing_tracks",

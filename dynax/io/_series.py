@@ -38,8 +38,10 @@ class Series:
     """Of a table: the name of its column of times, and whether it names its columns at all."""
 
     def times_after(self, frames: int, dt: float) -> Times:
-        is_own = self.last is not None and self.dt and np.isclose(dt, self.dt, rtol=1e-3)
-        last = self.last if is_own else dt * (self.count - 1)
+        """From the file's own origin, if `dt` is the file's own spacing."""
+        last = dt * (self.count - 1)
+        if self.last is not None and self.dt and np.isclose(dt, self.dt, rtol=1e-3):
+            last = self.last
         return last + dt * np.arange(1, frames + 1)
 
 

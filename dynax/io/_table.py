@@ -4,7 +4,6 @@ import contextlib
 import csv
 import dataclasses
 import itertools
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -175,13 +174,11 @@ def read_table(
 
 @contextlib.contextmanager
 def _open_text(path: Path) -> Iterator[TextIO]:
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
     try:
         # Bytes of an older code page, such as the µ of a unit, pass through unchanged.
-        with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
             yield file
-    except (csv.Error, UnicodeError) as error:
+    except csv.Error as error:
         raise InputError(f"{path} is not a text table ({error}); export it as CSV") from error
 
 

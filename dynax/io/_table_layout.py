@@ -37,7 +37,7 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty; save or copy it again")
     if any("\0" in line for line in lines):
-        raise InputError(f"{path} is not a text table; export it as CSV")
+        raise InputError(f"{path} is not a text table, or is in UTF-16; export it as CSV in UTF-8")
     readings = [_Reading(lines, separator) for separator in SEPARATORS]
     best = max(readings, key=_Reading.merit)
     if not any(best.is_numeric):

@@ -2,6 +2,7 @@
 
 from dynax.plot._comparison import comparison_figure, fit_figure
 from dynax.plot._fields import fields_figure, slices, write_movie
+from dynax.plot._forecast import forecast_figure
 from dynax.plot._learned import curves_figure, layers_figure, picture_of, training_figure
 from dynax.plot._maps import maps_figure
 from dynax.plot._tracks import msd_figure, tracks_figure, velocity_figure
@@ -11,6 +12,7 @@ __all__ = [
     "curves_figure",
     "fields_figure",
     "fit_figure",
+    "forecast_figure",
     "layers_figure",
     "maps_figure",
     "msd_figure",

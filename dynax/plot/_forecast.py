@@ -1,18 +1,22 @@
 """A forecast after the past that it continues."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from jaxtyping import ArrayLike, Float
 from matplotlib.figure import Figure
 
-from dynax.forecast import Forecast
 from dynax.plot._panels import new_figure, show_space_time
+
+if TYPE_CHECKING:
+    from dynax.forecast import Forecast
 
 TRACES = 2
 
 
 def forecast_figure(
     past: Float[ArrayLike, "time *frame"],
-    forecast: Forecast,
+    forecast: "Forecast",
     times: Float[ArrayLike, " frames"],
     dt: float,
 ) -> Figure:

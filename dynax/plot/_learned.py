@@ -1,6 +1,7 @@
 """Pictures of training, and of what a model estimates."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -10,7 +11,9 @@ from matplotlib.figure import Figure
 from dynax.plot._comparison import Image
 from dynax.plot._fields import slices
 from dynax.plot._panels import limits, new_figure, show
-from dynax.training import History
+
+if TYPE_CHECKING:
+    from dynax.training import History
 
 Curve = tuple[Float[ArrayLike, " points"], Float[ArrayLike, " points"]]
 Volume = Float[ArrayLike, "depth y x"]
@@ -25,7 +28,7 @@ def picture_of(frames: Float[ArrayLike, "frames *space"]) -> Image:
     return frames if frames.ndim == 2 else slices(frames[len(frames) // 2][None])[0]
 
 
-def training_figure(images: Mapping[str, Image], history: History | None) -> Figure:
+def training_figure(images: Mapping[str, Image], history: "History | None") -> Figure:
     """Some images, then the loss curves."""
     figure, panels = new_figure(1, len(images) + (history is not None))
     for axes, (name, image) in zip(panels[0], images.items(), strict=False):
