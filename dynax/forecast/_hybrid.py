@@ -14,7 +14,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
 from dynax._errors import InputError
-from dynax.core import Parameter, as_parameter, cast_floats, keeps_precision
+from dynax.core import (
+    Adjoint,
+    Loop,
+    Parameter,
+    as_parameter,
+    cast_floats,
+    keeps_precision,
+    scan_steps,
+)
 from dynax.forecast._forecaster import AbstractForecaster, Frame, Frames
 from dynax.nn import (
     ECRF,
@@ -26,6 +34,7 @@ from dynax.nn import (
     Products,
     Sequential,
     base_features,
+    for_loops,
     from_patches,
     to_patches,
 )
@@ -170,6 +179,9 @@ class Hybrid(AbstractForecaster):
             latest = self.ecrf.sample(now, latents, self.context, self.temperature)
         return HybridState(jnp.concatenate([latents[1:], latest[None]]), bits)
 
+    def loop(self, state: HybridState, adjoint: Adjoint) -> Loop:
+        return Loop(scan_steps(for_loops(self).step))
+
     def frames(self, state: HybridState) -> Frames:
         return _frames(state.latents[-1], self)
 
@@ -247,6 +259,11 @@ class Hybrid(AbstractForecaster):
             raise InputError(f"this hybrid was trained with {layout.masks} masks, not {len(masks)}")
         return dataclasses.replace(self, layout=layout, mask=masks)
 
+    def from_all_fields(self) -> "Hybrid":
+        """The same model, but starting from whole frames where it estimated some fields."""
+        layout = dataclasses.replace(self.layout, observed=(), glimpse=0)
+        return dataclasses.replace(self, layout=layout, reader=None)
+
     def with_potential(self, potential: AbstractPotential) -> "Hybrid":
         """A copy whose eCRF has one more log-potential, of the standardised latents."""
         return dataclasses.replace(self, ecrf=self.ecrf.with_potential(potential))
@@ -291,7 +308,7 @@ class Hybrid(AbstractForecaster):
 
 @keeps_precision
 def _frames(latent: Array, model: Hybrid) -> Frames:
-    return cast_floats(model, latent.dtype).decode(latent)
+    return for_loops(cast_floats(model, latent.dtype)).decode(latent)
 
 
 def _frozen(value: Any) -> Any:

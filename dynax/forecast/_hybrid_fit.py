@@ -14,7 +14,7 @@ from dynax.core import cast_floats, precision_of, require_count, require_positiv
 from dynax.forecast._hybrid import Hybrid, Layout, as_masks, check_grid
 from dynax.forecast._hybrid_phases import Trainer
 from dynax.forecast._series import Run, Series, as_runs, field_scales
-from dynax.forecast._windows import Split, split_runs
+from dynax.forecast._windows import Augment, Split, split_runs
 
 MEMORY, PLANE_MEMORY = 10, 2
 MOST_NEIGHBOUR_VALUES = 200
@@ -61,6 +61,7 @@ def fit_hybrid(
     rollout: int = 4,
     batch: int | None = None,
     learning_rate: float = 5e-3,
+    augment: Augment | None = None,
     progress: bool = False,
 ) -> Hybrid:
     """Learn to continue a series, in its precision. Its last tenth is held out, to choose by.
@@ -86,6 +87,7 @@ def fit_hybrid(
         width, depth: The channels and the residual blocks of the networks.
         rollout: The steps in the closed loop of end-to-end training.
         batch, learning_rate: Of the optimiser.
+        augment: `augment(frames, key)` applies a random symmetry to a window for training.
         progress: Show a progress bar for each phase.
     """
     require_positive(dt=dt, learning_rate=learning_rate)
@@ -134,7 +136,7 @@ def fit_hybrid(
 
     with precision_of(runs):
         first, second = jax.random.split(key)
-        trainer = Trainer(data, batch, learning_rate, second, progress)
+        trainer = Trainer(data, batch, learning_rate, second, progress, augment)
         model = _standardised(Hybrid.blank(layout, dt * block, first), data.training.frames, masks)
         model = trainer.autoencoder(model, phases.autoencoder)
         model = trainer.closed_form(model, products if latent == "ecrf" else 0, degree, drafts)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from dynax._errors import SimulationError
 from dynax.core import cast_floats
 from dynax.forecast._forecaster import Frames
 from dynax.forecast._hybrid import Hybrid, HybridState, Latents
-from dynax.forecast._windows import Split
+from dynax.forecast._windows import Augment, Split
 from dynax.nn import ECRF, FittedECRF, fit_ecrf, fit_noise
 from dynax.training import Settings, train
 
@@ -40,6 +41,7 @@ class Trainer:
     learning_rate: float
     key: PRNGKeyArray
     progress: bool
+    augment: Augment | None
     whitener: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))
     error: float = 1.0
     """Of one step. Changes to the weights are made in this unit, so they suit any precision."""
@@ -116,7 +118,7 @@ class Trainer:
             latents, memory = model.encode(frames), model.layout.memory
             truth = jax.vmap(model.patches)(frames.reshape(len(latents), -1, *frames.shape[1:]))
             decode = jax.vmap(lambda latent: model.autoencoder.decode(latent, model.context))
-            forecast = _roll_out(model, HybridState(latents[:memory], None), rollout)
+            forecast = _roll_out(model, HybridState(latents[:memory], None), rollout, unroll=True)
             errors = jax.vmap(_distance)(decode(forecast), truth[memory:])
             if model.autoencoder.encoder is not None:
                 # These keep the latents those of the frames, which the eCRF's noise assumes.
@@ -264,7 +266,9 @@ class Trainer:
         try:
             return self._trained(rebuilt, start, loss, window, steps, learning_rate=rate)
         except SimulationError:
-            return model  # a blow-up in training leaves what was found before it
+            message = "a phase of training blew up, and is left out; try a lower learning rate"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            return model
 
     def _trained(
         self,
@@ -288,7 +292,7 @@ class Trainer:
         trained = train(
             start,
             lambda parameters, frames, key: loss(rebuilt(parameters), frames),
-            self.data.training.stream(*window),
+            self.data.training.stream(*window, self.augment),
             self.data.held_out.some(*window, VALIDATION_BATCHES * self.batch),
             settings,
             key=self._next_key(),
@@ -316,14 +320,14 @@ def _distance(a: Array, b: Array) -> Scalar:
     return jnp.sqrt(jnp.mean((a - b) ** 2) + jnp.finfo(a.dtype).eps ** 2)
 
 
-def _roll_out(model: Hybrid, state: HybridState, steps: int) -> Latents:
-    """Unlike `simulate`, it keeps what the gradient needs, and so takes each step once."""
+def _roll_out(model: Hybrid, state: HybridState, steps: int, unroll: bool = False) -> Latents:
+    """Unlike `simulate` it can be unrolled, which makes a CPU's gradient several times faster."""
 
     def advance(state: HybridState, _: None) -> tuple[HybridState, Array]:
         state = model.step(state)
         return state, state.latents[-1]
 
-    return jax.lax.scan(advance, state, length=steps)[1]
+    return jax.lax.scan(advance, state, length=steps, unroll=unroll)[1]
 
 
 @eqx.filter_jit

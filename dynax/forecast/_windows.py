@@ -1,6 +1,7 @@
 """Windows of some runs: most to learn from, and the rest to judge by."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from dynax.forecast._forecaster import Frames
 from dynax.forecast._series import Run
 from dynax.training import Stream, draw_row
 
@@ -15,6 +17,7 @@ HELD_OUT = 0.1
 FEWEST_HELD_STEPS = 4
 MANY_RUNS = 5
 
+Augment = Callable[[Frames, PRNGKeyArray], Frames]
 Windows = Float[np.ndarray, "windows time fields *space"]
 
 
@@ -22,10 +25,12 @@ class _Draw(NamedTuple):
     """Equal ones share a compiled training step."""
 
     length: int
+    augment: Augment | None
 
     def __call__(self, pool: tuple[Array, Array], key: PRNGKeyArray) -> Array:
         frames, firsts = pool
-        return jax.lax.dynamic_slice_in_dim(frames, draw_row(firsts, key), self.length)
+        window = jax.lax.dynamic_slice_in_dim(frames, draw_row(firsts, key), self.length)
+        return window if self.augment is None else self.augment(window, jax.random.fold_in(key, 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,9 +59,9 @@ class Part:
         firsts = firsts[np.linspace(0, len(firsts) - 1, min(most, len(firsts))).round().astype(int)]
         return self.frames[firsts[:, None] + np.arange(before + after)]
 
-    def stream(self, before: int, after: int) -> Stream:
+    def stream(self, before: int, after: int, augment: Augment | None) -> Stream:
         pool = (self.frames, self.firsts(before, after))
-        return Stream(lambda _: jax.tree.map(jnp.asarray, pool), _Draw(before + after))
+        return Stream(lambda _: jax.tree.map(jnp.asarray, pool), _Draw(before + after, augment))
 
 
 class Split(NamedTuple):

@@ -37,7 +37,7 @@ from dynax.nn._layers import (
     to_patches,
 )
 from dynax.nn._local_esn import LocalESN
-from dynax.nn._local_network import LocalNetwork
+from dynax.nn._local_network import LocalNetwork, for_loops
 from dynax.nn._patch_autoencoder import PatchAutoencoder
 from dynax.nn._potentials import AbstractPotential, Given
 from dynax.nn._reservoir import Reservoir
@@ -86,6 +86,7 @@ __all__ = [
     "fit_ecrf",
     "fit_esn",
     "fit_noise",
+    "for_loops",
     "from_patches",
     "on_multiple",
     "search_esn",

@@ -72,7 +72,7 @@ class Distance(AbstractFeature):
 class MovementPrimitive(AbstractFeature):
     """Position plus velocity at the end of a smooth curve through the past.
 
-    The curve is the posterior mean of Gaussian basis functions of time, about the past's mean.
+    The curve is the posterior mean of a straight line plus Gaussian basis functions of time.
     """
 
     bases: int = eqx.field(default=5, static=True)
@@ -81,11 +81,13 @@ class MovementPrimitive(AbstractFeature):
 
     def __call__(self, past: Past, periodic: Periodic) -> Features:
         steps = len(past)
-        lags = (np.arange(steps)[:, None] - np.linspace(-1, steps, self.bases)) / steps
-        basis = np.exp(-(lags**2))
-        ahead = basis[-1] * (1 - 2 * lags[-1] / steps)
-        taps = ahead @ np.linalg.solve(basis.T @ basis + self.noise * np.eye(self.bases), basis.T)
-        taps += (1 - taps.sum()) / steps
+        times = np.arange(1 - steps, 1)[:, None] / steps
+        lags = times - np.linspace(-1, 0, self.bases)
+        bumps = np.exp(-((2 * lags) ** 2))
+        basis = np.hstack([times**0, times, bumps])
+        slope = np.array([0, 1, *(-8 * lags[-1] * bumps[-1])]) / steps
+        prior = np.diag([0, 0] + [self.noise] * self.bases)
+        taps = (basis[-1] + slope) @ np.linalg.pinv(basis.T @ basis + prior) @ basis.T
         return jnp.tensordot(jnp.asarray(taps, past.dtype), past, 1, precision="highest")
 
 

@@ -1,5 +1,8 @@
 """A network whose output at a site depends only on the sites nearby, on rings and open grids."""
 
+import dataclasses
+from typing import Any, TypeVar
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -8,6 +11,7 @@ from jaxtyping import PRNGKeyArray
 from dynax.nn._layers import Conv, Dense, Features, Key, Layer
 from dynax.nn._unet import Block
 
+Model = TypeVar("Model")
 Periodic = tuple[bool, ...]
 """For each axis of space, whether it is a ring. A plain vector has no axes."""
 
@@ -25,9 +29,32 @@ class _NearestSites(Layer):
 
     conv: Conv
     periodic: Periodic = eqx.field(static=True)
+    is_in_loop: bool = eqx.field(default=False, static=True)
 
     def __call__(self, x: Features, key: Key = None) -> Features:
-        return self.conv.in_loop(pad_sites(x, 1, self.periodic, "constant"))
+        x = pad_sites(x, 1, self.periodic, "constant")
+        return _in_loop(self.conv, x) if self.is_in_loop else self.conv(x)
+
+
+@jax.custom_jvp
+def _in_loop(conv: Conv, x: Features) -> Features:
+    """Only derivatives take the detour, which would halve the speed of a plain forecast."""
+    return conv(x)
+
+
+_in_loop.defjvp(lambda primals, tangents: jax.jvp(Conv.in_loop, primals, tangents))
+
+
+def for_loops(model: Model) -> Model:
+    """With its local networks in the form for gradients through `lax.scan`: see `Conv.in_loop`."""
+
+    def is_conv(node: Any) -> bool:
+        return isinstance(node, _NearestSites)
+
+    def changed(node: Any) -> Any:
+        return dataclasses.replace(node, is_in_loop=True) if is_conv(node) else node
+
+    return jax.tree.map(changed, model, is_leaf=is_conv)
 
 
 def _nearest(inputs: int, outputs: int, periodic: Periodic, key: PRNGKeyArray) -> Layer:

@@ -1,0 +1,173 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dynax
+from dynax import InputError, nn
+from dynax.analysis import lyapunov_spectrum
+from dynax.forecast._attention import attention_map
+from dynax.forecast._hybrid import Hybrid
+from dynax.forecast._hybrid_fit import Phases, fit_hybrid
+
+KEY = jax.random.key(0)
+
+
+def rms(a, b):
+    return float(np.sqrt(np.mean((np.asarray(a) - b) ** 2)))
+
+
+def lattice_step(x):
+    """Chaotic logistic maps on a ring, each drawn towards its neighbours."""
+    grown = 3.9 * x * (1 - x)
+    return 0.9 * grown + 0.05 * (np.roll(grown, 1, -1) + np.roll(grown, -1, -1))
+
+
+def lattice_run(seed, frames):
+    run = [np.random.default_rng(seed).uniform(0.2, 0.8, (1, 6))]
+    for _ in range(frames + 50):
+        run.append(lattice_step(run[-1]))
+    return np.array(run[-frames:])
+
+
+@pytest.fixture(scope="module")
+def exact():
+    series = lattice_run(0, 300)
+    series[100] = np.nan
+    return fit_hybrid(series, 0.5, periodic=True, memory=1, radius=1, drafts=0, steps=0, key=KEY)
+
+
+def test_learns_a_chaotic_lattice_to_rounding(exact):
+    truth = lattice_run(1, 31)
+    forecast = exact.predict(truth[:1], 30)
+    assert forecast.dtype == np.float64 and rms(forecast, truth[1:]) < 1e-7
+    longer = np.random.default_rng(0).uniform(0.2, 0.8, (1, 1, 9))
+    wide = exact.on_grid([9])
+    assert (
+        rms(wide.output(dynax.simulate(wide, wide.start(longer), 1).final), lattice_step(longer[0]))
+        < 1e-8
+    )
+
+
+def test_is_a_stepper(exact, float64):
+    truth, every = lattice_run(1, 9), np.eye(6)
+    slopes = (3.9 - 7.8 * truth[:-1, 0])[:, None]
+    jacobians = (0.9 * every + 0.05 * (np.roll(every, 1, 0) + np.roll(every, -1, 0))) * slopes
+
+    def total(past):
+        return exact.output(dynax.simulate(exact, exact.start(past), 2).final).sum()
+
+    gradients = jax.jit(jax.vmap(jax.grad(total)))(truth[:2, None])
+    np.testing.assert_allclose(gradients[:, 0, 0], (jacobians[1:3] @ jacobians[:2]).sum(1), 1e-6)
+
+    spectrum = lyapunov_spectrum(exact, exact.start(truth[:1]), 8, every=1)
+    contraction = np.linalg.slogdet(jacobians)[1].mean() / 0.5
+    assert spectrum.exponents.sum() == pytest.approx(contraction, rel=1e-5)
+
+
+def test_assimilates(exact):
+    truth = lattice_run(1, 4)
+    noisy = truth + 1e-3 * np.random.default_rng(0).normal(size=truth.shape)
+    guess = exact.start(truth[:1] + 0.01)
+    fit = dynax.assimilate(exact, noisy, observe=exact.output, state=guess, iterations=60)
+    assert rms(fit.fitted, truth) < rms(noisy, truth)
+
+
+def test_attends_to_what_can_reach_the_forecast(exact):
+    past = np.array([[[0.2, 0.5, 0.5, 0.35, 0.5, 0.5]]])
+    # The logistic map is flat at 0.5, and half as steep at 0.35 as at 0.2.
+    np.testing.assert_allclose(attention_map(exact, past, 1)[0, 0], [1, 0, 0, 0.5, 0, 0], atol=0.05)
+    with pytest.raises(InputError, match="ahead=1"):
+        attention_map(exact, past)
+
+
+class Pull(nn.AbstractPotential):
+    strength: np.ndarray
+
+    def __call__(self, y, h, given):
+        return -self.strength * jnp.sum(given.residual(y, h) - 1) ** 2
+
+
+def test_saves_and_loads(exact, tmp_path):
+    model = exact.with_potential(Pull(np.array(2.0)))
+    model.save(tmp_path)
+    with pytest.raises(InputError, match="pass `potentials`"):
+        Hybrid.load(tmp_path)
+    loaded = Hybrid.load(tmp_path, [Pull(np.array(0.0))])
+    assert eqx.tree_equal(jax.device_get(loaded), jax.device_get(model))
+
+
+def test_hidden_states_catch_a_split_future():
+    """A drifting point that is kicked left or right: one Gaussian would sample the gap between."""
+    rng, run = np.random.default_rng(0), [0.0]
+    for _ in range(3000):
+        run.append(0.5 * run[-1] + rng.choice([-1, 1], p=[0.3, 0.7]) + 0.1 * rng.normal())
+    series = np.array(run, np.float32)[:, None]
+    model = fit_hybrid(
+        series, 1, latent="linear", memory=1, states=2, steps=Phases(likelihood=600), key=KEY
+    )
+    keys = jax.random.split(KEY, 2000)
+    members = np.asarray(model.predict_each(np.ones((2000, 1, 1), "f4"), 1, keys)).ravel() - 0.5
+    assert np.mean(members > 0) == pytest.approx(0.7, abs=0.06)
+    assert np.std(members - np.sign(members)) == pytest.approx(0.1, abs=0.05)
+
+
+def test_many_short_runs_in_blocks():
+    rng = np.random.default_rng(0)
+    angles = 0.2 * np.arange(20) + rng.uniform(0, 6, (60, 1))
+    runs = np.stack([np.sin(angles), np.cos(angles)], -1) * rng.uniform(1, 2, (60, 1, 1))
+    model = fit_hybrid(list(runs[1:]), 0.1, block=10, steps=0, latent="linear", key=KEY)
+    assert model.history == 10 and model.dt == pytest.approx(1)
+    assert rms(model.predict(runs[0, :10], 7), runs[0, 10:17]) < 1e-8
+
+
+def test_trains_a_plane_end_to_end_and_starts_from_one_field():
+    """Steep waves run round a cylinder, hidden by a mask. The second field is the first's past."""
+    time, y, x = np.ogrid[:120, :8, :7]
+    mask = np.broadcast_to((x[0] == 3) & (y[0] < 4), (8, 7))
+    wave = np.tanh(2 * np.sin(0.45 * time - np.pi * y / 4 + 0.4 * x)) * ~mask
+    series = np.stack([wave[2:], wave[:-2]], 1).astype(np.float32)
+    sizes = {"memory": 1, "channels": 6, "width": 8, "depth": 1, "rollout": 1, "products": 0}
+    steps = Phases(autoencoder=100, end_to_end=100, reader=300)
+    model = fit_hybrid(
+        series[:100],
+        1,
+        periodic=[True, False],
+        mask=mask,
+        observed=[0],
+        steps=steps,
+        key=KEY,
+        **sizes,
+    )
+    past = series[95:105].copy()
+    past[:, 1] = np.nan
+    assert rms(model.predict(past, 6), series[105:111]) < 0.2 * series.std()
+    np.testing.assert_array_equal(model.recent(past), model.recent(past[:, :1]))
+
+
+@pytest.mark.parametrize(
+    ("series", "options", "message"),
+    [
+        (np.ones((50, 2)), {}, "does not change"),
+        (np.eye(3), {}, "too short"),
+        (np.ones((50, 1, 2, 2, 2)), {}, "two axes of space"),
+        (np.ones((50, 1, 5)), {"periodic": True, "patch": 2}, "must divide a ring"),
+        (np.ones((50, 1, 5)), {"periodic": [True, False]}, "`periodic` is for 2"),
+        (np.ones((50, 1, 5)), {"mask": np.ones(4)}, "a mask must"),
+        (np.ones((50, 2)), {"observed": [2]}, "`observed` must"),
+        (np.ones((50, 2)), {"states": 2, "steps": 0}, "raise `steps`"),
+        (np.ones((50, 2)), {"latent": "cubic"}, "latent must"),
+        (np.ones((50, 2)), {"memory": 0}, "memory must"),
+    ],
+)
+def test_refuses(series, options, message):
+    with pytest.raises(InputError, match=message):
+        fit_hybrid(series, 1, key=KEY, **options)
+
+
+def test_refuses_a_foreign_past_or_state(exact):
+    with pytest.raises(InputError, match="on_grid"):
+        exact.predict(np.ones((3, 1, 7)), 1)
+    with pytest.raises(InputError, match="its own `start"):
+        dynax.simulate(exact, np.ones((1, 6)), 1)
