@@ -78,13 +78,14 @@ def _soloff(points: np.ndarray, pixels: np.ndarray, image_shape: tuple[int, int]
             kept.append(term)
     coefficients = np.zeros((len(SOLOFF_POWERS), 2))
     coefficients[kept] = np.linalg.lstsq(terms[:, kept], pixels)[0]
-    return Soloff(coefficients, centre, scale, image_shape=image_shape)
+    beyond = _direct_linear_transform((points - centre) / scale, pixels)
+    return Soloff(coefficients, centre, scale, beyond / beyond[2, 3], image_shape=image_shape)
 
 
 def _pinhole(
     points: np.ndarray, pixels: np.ndarray, image_shape: tuple[int, int] | None
 ) -> Pinhole:
-    matrix, rotation, translation = _direct_linear_transform(points, pixels)
+    matrix, rotation, translation = _factorise(_direct_linear_transform(points, pixels))
     centre = points.mean(0)
     ahead = rotation @ centre + translation
 
@@ -111,9 +112,7 @@ def _pinhole(
     return camera(best.x)
 
 
-def _direct_linear_transform(
-    points: np.ndarray, pixels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _direct_linear_transform(points: np.ndarray, pixels: np.ndarray) -> Float[np.ndarray, "3 4"]:
     def whitening(values: np.ndarray) -> np.ndarray:
         transform = np.diag([*np.full(values.shape[1], 1 / values.std(0).max()), 1])
         transform[:-1, -1] = -values.mean(0) * transform[0, 0]
@@ -125,7 +124,10 @@ def _direct_linear_transform(
     equations = np.block([[p, 0 * p, -x[:, None] * p], [0 * p, p, -y[:, None] * p]])
     solution = np.linalg.svd(equations, full_matrices=False)[2][-1].reshape(3, 4)
     projection = np.linalg.solve(image, solution) @ world
-    projection *= np.sign(np.mean(homogeneous @ projection[2]))  # the target is in front
+    return projection * np.sign(np.mean(homogeneous @ projection[2]))  # the target is in front
+
+
+def _factorise(projection: Float[np.ndarray, "3 4"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     upper, rotation = scipy.linalg.rq(projection[:, :3])[:2]
     signs = np.sign(np.diag(upper))
     signs[1] *= np.linalg.det(signs[:, None] * rotation).round()  # a mirror goes into fy

@@ -22,6 +22,7 @@ SOLOFF_POWERS: Powers = (
 )  # fmt: skip
 """Cubic in X and Y and quadratic in Z, by rising degree."""
 QUADRATIC = SOLOFF_POWERS[:10]
+MARGIN = 1.5
 REFRACTION_STEPS = 5
 
 
@@ -65,21 +66,32 @@ class Camera(eqx.Module):
 class Soloff(Camera):
     """A polynomial in (point − centre) / scale for each image coordinate (Soloff et al. 1997).
 
-    It absorbs windows and lens errors, and holds where the target was.
+    It absorbs windows and lens errors, but holds only near the target.
     """
 
     coefficients: Float[Numbers, "term 2"]
     centre: Float[Numbers, "3"] = eqx.field(default_factory=lambda: np.zeros(3))
     scale: Float[Numbers, "3"] = eqx.field(default_factory=lambda: np.ones(3))
+    beyond: Float[Numbers, "3 4"] | None = None
+    """A projection matrix for the scaled points, which takes over `MARGIN` scales from the centre."""
     powers: Powers = eqx.field(default=SOLOFF_POWERS, static=True)
     image_shape: tuple[int, int] | None = eqx.field(default=None, static=True)
 
     def _project(self, points: Float[Array, "*batch 3"]) -> Float[Array, "*batch 2"]:
-        x, y, z = ((points[..., k] - self.centre[k]) / self.scale[k] for k in range(3))
+        scaled = [(points[..., k] - self.centre[k]) / self.scale[k] for k in range(3)]
+        x, y, z = near = (
+            scaled if self.beyond is None else [c.clip(-MARGIN, MARGIN) for c in scaled]
+        )
         terms = [x**i * y**j * z**k for i, j, k in self.powers]
         # Plain sums fuse, and unlike a GPU's default matrix product they keep every bit.
-        sums = [sum(map(jnp.multiply, terms, column)) for column in self.coefficients.T]
-        return jnp.stack(sums, axis=-1)
+        pixel = [sum(map(jnp.multiply, terms, column)) for column in self.coefficients.T]
+        if self.beyond is not None:
+            far, edge = (
+                [sum(map(jnp.multiply, (*at, 1), row)) for row in self.beyond]
+                for at in (scaled, near)
+            )
+            pixel = [pixel[k] + (far[k] / far[2] - edge[k] / edge[2]) for k in range(2)]
+        return jnp.stack(pixel, axis=-1)
 
     def point_in_view(self) -> Float[Numbers, "3"]:
         return self.centre

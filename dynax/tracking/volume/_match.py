@@ -86,7 +86,10 @@ def _walk(optics: Optics, table: Array, source: Array, pixels: Float[Array, "n 2
     slopes = images[:-1] * np.arange(len(NODES) - 1, 0, -1, np.float32)[:, None, None, None]
     # Perspective makes a line fastest at one of its ends.
     speeds = jnp.hypot(*jnp.maximum(*(jnp.abs(_polynomial(slopes, end)) for end in (-1.0, 1.0))))
-    steps = jnp.ceil(2 * jnp.nan_to_num(speeds).max() / STRIDE).clip(1, 2**STEP_BITS - 1)
+    lengths = 2 * speeds.max(axis=0)
+    # A polynomial that has gone wild far from its target must not slow the other lines.
+    longest = jnp.where(lengths < 3 * max(table.shape), lengths, 0).max()
+    steps = jnp.ceil(longest / STRIDE).clip(1, 2**STEP_BITS - 1)
     block = 16 if on_cpu() else 256
 
     x_powers, y_powers, x_slopes, y_slopes = held(

@@ -16,8 +16,7 @@ from dynax.tracking.volume._region import Region
 
 QUIETEST = 0.02
 """Of a particle's brightness: the shape of its image is known no better."""
-TIGHT = 1.5
-"""A tolerance beyond this many pixels is put down to the calibration."""
+NUMBERS = ("shape", "gain", "noise", "tolerance", "slack")
 
 
 class Optics(eqx.Module):
@@ -33,6 +32,8 @@ class Optics(eqx.Module):
     """In grey levels."""
     tolerance: Float[np.ndarray, ""]
     """How many pixels a spot may lie from its particle's projection."""
+    slack: Float[np.ndarray, ""]
+    """The standard deviation of the errors that remain in the calibration, in pixels."""
     window: int = eqx.field(static=True)
     """The side of the square of pixels that a spot covers."""
 
@@ -48,7 +49,7 @@ class Optics(eqx.Module):
 
     @property
     def correction(self) -> float:
-        """The root mean square of what self-calibration adds, in the middle half of the region."""
+        """The root mean square of what self-calibration adds, amid the particles."""
         terms = np.asarray(
             monomials(np.indices((3, 3, 3)).reshape(3, -1).T / 2 - 0.5, SOLOFF_POWERS)
         )
@@ -64,27 +65,22 @@ class Optics(eqx.Module):
     def relative_noise(self) -> Float[np.ndarray, " camera"]:
         return (self.noise / self.gain).clip(QUIETEST)
 
-    @property
-    def slack(self) -> Float[np.ndarray, ""]:
-        """The standard deviation of the calibration's errors, in pixels."""
-        return (self.tolerance - TIGHT).clip(0) / 3
-
     def but(self, **changes: Any) -> "Optics":
         """A copy. Numbers become float32 arrays, so that compiled code is reused."""
-        for name in changes.keys() & {"shape", "gain", "noise", "tolerance"}:
+        for name in changes.keys() & set(NUMBERS):
             changes[name] = np.asarray(changes[name], np.float32)
         return dataclasses.replace(self, **changes)
 
     def arrays(self) -> dict[str, Any]:
         cameras = json.dumps([describe_camera(camera) for camera in self.cameras])
-        own = {name: getattr(self, name) for name in ("shape", "gain", "noise", "tolerance")}
+        own = {name: getattr(self, name) for name in NUMBERS}
         return own | self.region._asdict() | {"window": self.window, "cameras": cameras}
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, Any]) -> "Optics":
         cameras = tuple(map(build_camera, json.loads(str(arrays["cameras"]))))
         region = Region(*(np.asarray(arrays[name]) for name in Region._fields))
-        own = (np.asarray(arrays[name]) for name in ("shape", "gain", "noise", "tolerance"))
+        own = (np.asarray(arrays[name]) for name in NUMBERS)
         return Optics(cameras, region, *own, window=int(arrays["window"]))
 
 

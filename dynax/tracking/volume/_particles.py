@@ -46,7 +46,7 @@ def new_particles(position: Float[np.ndarray, "n 3"], cameras: int, **known: Any
 
 
 def select(rows: Rows, which: Any) -> Rows:
-    which = np.flatnonzero(which) if getattr(which, "dtype", None) == bool else which
+    which = np.flatnonzero(which) if getattr(which, "dtype", None) == np.bool_ else which
     return jax.tree.map(lambda values: values[which], rows)
 
 

@@ -95,6 +95,7 @@ def refine(
     judge_from: int = NEVER,
     level: bool = False,
     apart: bool = False,
+    lenient: bool = False,
     capacity: int = 0,
 ) -> tuple[Particles, Float[Array, "camera y x"]]:
     """The particles after some sweeps, and the images without them. Ghosts get no brightness.
@@ -103,6 +104,7 @@ def refine(
         judge_from: The first sweep that removes ghosts.
         level: Also take the smooth background out of the images.
         apart: Fit each particle as if it were the only one, and leave the images as they are.
+        lenient: Let a new particle be dark in one camera, as it is behind another particle.
         capacity: The least capacity to use, so that few are compiled.
     """
     count = len(particles.position)
@@ -121,7 +123,7 @@ def refine(
         rows = np.moveaxis(np.asarray(groups)[:used], -1, 1)
         return rows.reshape(used * size, *rows.shape[2:])[:count].copy()
 
-    plan = np.array([used, sweeps, judge_from, level, not apart], np.int32)
+    plan = np.array([used, sweeps, judge_from, level, not apart, lenient], np.int32)
     changed, residual = _refine(optics, images, jax.tree.map(grouped, particles), plan)
     return particles._replace(**jax.tree.map(listed, changed)), residual
 
@@ -130,7 +132,7 @@ def refine(
 def _refine(
     optics: Optics, images: Array, groups: Particles, plan: Array
 ) -> tuple[dict[str, Array], Array]:
-    used, sweeps, judge_from, level, together = plan
+    used, sweeps, judge_from, level, together, lenient = plan
     cover = functools.partial(_cover, window=optics.window, size=images.shape)
     gain = optics.gain[:, None]
 
@@ -170,7 +172,7 @@ def _refine(
         before = cover(view, own)
         left = held(take(residual, before.index)) * (1 / gain)
         left -= before.spot * own.brightness * (1 - together)
-        new = held(_step(optics, view, own, before, left, turn // used >= judge_from))
+        new = held(_step(optics, view, own, before, left, turn // used >= judge_from, lenient))
 
         def replace(_: Array, residual: Array) -> Array:
             after = cover(view, own._replace(**new))
@@ -204,7 +206,13 @@ def _total(values: Any) -> Array:
 
 
 def _step(
-    optics: Optics, view: _View, own: Any, cover: Patches, left: Array, may_remove: Array
+    optics: Optics,
+    view: _View,
+    own: Any,
+    cover: Patches,
+    left: Array,
+    may_remove: Array,
+    lenient: Array,
 ) -> dict[str, Array]:
     """One step for each particle of a group, from the residual `left` on its patches."""
     (a, b, c), spot = held(tuple(view.shape)), cover.spot
@@ -255,11 +263,9 @@ def _step(
     offset = own.offset + (offset - own.offset).clip(-longest, longest)
 
     error = jnp.sqrt(variance / energy)
-    darkest, clarity = (
-        functools.reduce(jnp.minimum, jnp.where(is_seen, values, jnp.inf))
-        for values in (asked + error, asked / error)
-    )
-    is_ghost = (evidence < own.least) | (seen < 2) | (~has_past & (darkest < DARKEST * evidence))
+    clarity = functools.reduce(jnp.minimum, jnp.where(is_seen, asked / error, jnp.inf))
+    dark = _total((is_seen & (asked + error < DARKEST * evidence)).astype(spot.dtype))
+    is_ghost = (evidence < own.least) | (seen < 2) | (~has_past & (dark > lenient * (seen > 3)))
     is_alive = (_total(own.brightness) > 0) & ~(is_ghost & may_remove)
     is_alive &= jnp.isfinite(_total(move) + _total(brightness))
     return {

@@ -38,7 +38,7 @@ class Scene:
     def __init__(self, optics: Optics, images: Float[Array, "camera y x"], capacity: int) -> None:
         self.optics, self.images, self.residual, self.capacity = optics, images, images, capacity
         self.particles = new_particles(np.empty((0, 3)), len(optics.cameras))
-        self.clutter, self.unsettled = 0.0, 0
+        self.clutter, self.unsettled, self.misses = 0.0, 0, 0
 
     @property
     def least(self) -> float:
@@ -52,9 +52,7 @@ class Scene:
         """Refine all particles together, and the background's level."""
         old = self.particles
         old = old._replace(least=np.where(old.track < 0, np.float32(self.least), old.least))
-        self.capacity = max(self.capacity, len(old.track))
-        options = {"judge_from": judge_from, "level": True, "capacity": self.capacity}
-        fitted, self.residual = refine(self.optics, self.images, old, sweeps, **options)
+        fitted, self.residual = self._refine(self.images, old, sweeps, judge_from, level=True)
         self.particles, self.unsettled = alive(fitted), 0
         if len(self.particles.track):
             self.clutter = float(np.median(self.particles.clutter))
@@ -72,9 +70,8 @@ class Scene:
         )
         if not len(new.track):
             return 0
-        options = {"judge_from": sweeps // 2, "capacity": self.capacity}
         new = shuffled(new, len(new.track))
-        new, self.residual = refine(self.optics, self.residual, new, sweeps, **options)
+        new, self.residual = self._refine(self.residual, new, sweeps, sweeps // 2)
         self.particles = join(self.particles, new := alive(new))
         self.unsettled += len(new.track)
         return len(new.track)
@@ -91,7 +88,9 @@ class Scene:
                 self.fit(3)
             counts.append(len(self.particles.track))
             gains = [added] if turn < 3 else [added, (counts[-1] - counts[-4]) / 3]
-            if min(gains) <= SETTLED * counts[-1]:
+            # A particle may have a peak of its own in one camera only.
+            has_tried_all = turn >= (len(self.optics.cameras) if learn else 1) or not added
+            if has_tried_all and min(gains) <= SETTLED * counts[-1] / (10 if learn else 1):
                 break
 
     def learn(self, among: np.ndarray | slice = slice(None)) -> None:
@@ -100,13 +99,24 @@ class Scene:
         if len(chosen.track) < FEWEST:
             return
         optics = improve_shape(self.optics, chosen, self.residual)
-        typical = np.median(chosen.brightness, axis=0) ** (
-            len(chosen.track) / (len(chosen.track) + 20)
-        )
-        self.optics = optics.but(gain=optics.gain * typical, noise=measure_noise(self.residual))
-        now = self.particles
-        self.particles = now._replace(
-            brightness=now.brightness / typical, usual=now.usual / typical
+        count, now = len(chosen.track), self.particles
+        ratio = np.array([typical(own) for own in chosen.brightness.T]) ** (count / (count + 20))
+        self.optics = optics.but(gain=optics.gain * ratio, noise=measure_noise(self.residual))
+        self.particles = now._replace(brightness=now.brightness / ratio, usual=now.usual / ratio)
+
+    def _refine(
+        self, images: Array, some: Particles, sweeps: int, judge_from: int, level: bool = False
+    ) -> tuple[Particles, Array]:
+        self.capacity = max(self.capacity, len(some.track))
+        flags = {"level": level, "lenient": self.misses > 0}
+        return refine(
+            self.optics,
+            images,
+            some,
+            sweeps,
+            judge_from=judge_from,
+            capacity=self.capacity,
+            **flags,
         )
 
     def _candidates(self, source: int, looseness: float) -> Particles:
@@ -119,7 +129,8 @@ class Scene:
         if not len(rays):
             return select(self.particles, slice(0))
         table = nearest_map(peaks, size, float(optics.tolerance) + 1)
-        found = match(optics, table, source, rays, _misses_allowed(optics, peaks, size))
+        self.misses = _misses_allowed(optics, peaks, size)
+        found = match(optics, table, source, rays, self.misses)
         found = select(found, found.scatter < 1.25 * optics.tolerance / WIDTHS)
         found = best_claims(found, width, shared=int(cameras > 3))
         column, row = np.round(np.nan_to_num(found.pixel)).astype(int).transpose(2, 0, 1)
@@ -137,6 +148,12 @@ class Scene:
 
 def alive(particles: Particles) -> Particles:
     return select(particles, particles.brightness[:, 0] > 0)
+
+
+def typical(brightness: Float[np.ndarray, " n"]) -> np.floating:
+    """Half of the light is in brighter spots, so any number of faint ghosts hardly changes it."""
+    ordered = np.sort(brightness)
+    return ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)]
 
 
 def measure_noise(images: Float[Array, "camera y x"]) -> Float[np.ndarray, " camera"]:

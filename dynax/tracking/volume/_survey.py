@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
@@ -21,7 +20,7 @@ from dynax.tracking.volume._optics import Optics, round_shape, window_for
 from dynax.tracking.volume._particles import join, select
 from dynax.tracking.volume._peaks import Peaks, find_peaks, nearest_map
 from dynax.tracking.volume._region import common_view, views
-from dynax.tracking.volume._scene import crowding, measure_noise
+from dynax.tracking.volume._scene import crowding, measure_noise, typical
 
 SAMPLES, RAYS = 9, 3000
 FEWEST_RAYS = 12
@@ -96,12 +95,10 @@ def survey(
     if not any(map(_has_light, samples)):
         samples = [np.asarray(next(filter(_has_light, frames), samples[0]))]
 
-    blank = np.zeros((len(SOLOFF_POWERS), 2))
-    region = common_view([Corrected(c, Soloff(blank)) for c in cameras], size[1:], volume)
-    box = Soloff(blank, region.centre.astype(float), (region.high - region.low).astype(float) / 2)
-    ones = np.ones(size[0], np.float32)
-    cameras = tuple(Corrected(camera, box) for camera in cameras)
-    optics = Optics(cameras, region, round_shape(ones), ones, ones, ones[0], window_for(1))
+    blank, ones = Soloff(np.zeros((len(SOLOFF_POWERS), 2))), np.ones(size[0], np.float32)
+    cameras = tuple(Corrected(camera, blank) for camera in cameras)
+    region = common_view(cameras, size[1:], volume)
+    optics = Optics(cameras, region, round_shape(ones), ones, ones, ones[0], 0 * ones[0], window=4)
 
     def trial(clean: Cleaner) -> _Trial:
         width = diameter or _diameter(samples, clean)
@@ -128,8 +125,11 @@ def survey(
         if (corrected := _corrected(optics, agreement.matches)) is None:
             break
         optics, agreement = corrected, _agreement(corrected, peaks, size)
-    measured = np.clip(2.2 * agreement.scatter, LEAST_TOLERANCE, optics.tolerance)
-    return Setup(optics.but(tolerance=tolerance or measured), clean)
+    # Noise and overlapping neighbours displace peaks too, and the refinement undoes that.
+    usual = optics.relative_noise.mean() ** 2 + 1.5 * crowding(peaks[0], size) + 0.05**2
+    slack = np.sqrt(max(np.mean(agreement.matches.scatter**2) - usual, 0))
+    measured = np.clip(2.2 * agreement.scatter + 3 * slack, LEAST_TOLERANCE, optics.tolerance)
+    return Setup(optics.but(tolerance=tolerance or measured, slack=slack), clean)
 
 
 def _spread(length: int, count: int) -> list[int]:
@@ -189,9 +189,7 @@ def _brightness(
         own = select(whole, whole.camera == camera)
         heights = np.sort(own.brightness)
         heights = heights[min(chance, int((own.significance < 4.8).sum())) :]
-        # Half of the light is in brighter spots.
-        middle = np.searchsorted(np.cumsum(heights), heights.sum() / 2)
-        gain.append(heights[middle] if len(heights) else max(10 * noise[camera], 1e-6))
+        gain.append(typical(heights) if len(heights) else max(10 * noise[camera], 1e-6))
         faintest.append(heights[0] if len(heights) else np.inf)
     peaks = [select(p, p.brightness >= np.array(faintest)[p.camera]) for p in peaks]
     peaks = [p._replace(brightness=p.brightness / np.array(gain)[p.camera]) for p in peaks]
@@ -263,16 +261,19 @@ def _corrected(optics: Optics, matches: Matches) -> Optics | None:
     )
     if not used:
         return None
-    terms = np.asarray(
-        monomials(optics.region.scaled(matches.position), SOLOFF_POWERS[:used]), float
-    )
+    box = optics.cameras[0].correction
+    if not box.coefficients.any():
+        low, high = np.quantile(matches.position, [0.01, 0.99], axis=0).astype(float)
+        box = Soloff(box.coefficients, (high + low) / 2, 0.6 * (high - low) + optics.region.pixel)
+    scaled = ((matches.position - box.centre) / box.scale).clip(-1, 1)
+    terms = np.asarray(monomials(scaled, SOLOFF_POWERS[:used]))
     disparity = matches.disparity.reshape(count, -1).astype(float)
     left, fitted, weight = disparity, np.zeros((used, 2 * cameras)), np.ones((count, 1))
     for _ in range(5):
         squares = (left**2).sum(axis=1, keepdims=True)
         weight = 1 / (1 + squares / (2 * np.median(squares) + 1e-6))
         # The ridge keeps the polynomial flat where there are no particles.
-        ridge = np.diag(np.arange(used) > 0) * 1e-5 * weight.sum()
+        ridge = np.diag(np.arange(used) > 0) * 1e-3 * weight.sum()
         fitted = np.linalg.solve(terms.T @ (weight * terms) + ridge, terms.T @ (weight * disparity))
         left = disparity - terms @ fitted
     before, after = ((weight * part**2).sum() for part in (disparity, left))
@@ -280,7 +281,7 @@ def _corrected(optics: Optics, matches: Matches) -> Optics | None:
         return None
     steps = np.pad(fitted, [(0, len(SOLOFF_POWERS) - used), (0, 0)]).reshape(-1, cameras, 2)
     better = (
-        eqx.tree_at(lambda c: c.correction.coefficients, camera, replace_fn=steps[:, n].__add__)
-        for n, camera in enumerate(optics.cameras)
+        Corrected(old.camera, Soloff(old.correction.coefficients + step, box.centre, box.scale))
+        for old, step in zip(optics.cameras, steps.swapaxes(0, 1), strict=True)
     )
     return optics.but(cameras=tuple(better))
