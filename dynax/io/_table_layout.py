@@ -58,7 +58,7 @@ class _Reading:
     def __init__(self, lines: list[str], separator: str) -> None:
         self.separator, self.rows, self.comments = separator, dict[int, list[str]](), set[int]()
         for number, line in enumerate(lines):
-            if re.match(r"\s*[#%]+(?!N/A|\d)", line):
+            if re.match(r"\s*[#%]+(?!N/A|\d|[A-Z/0]+[!?])", line):
                 self.comments.add(number)
             bare = line.lstrip("#% ") if number in self.comments else line
             cells = [cell.strip() for cell in next(split([bare], separator), [])]
