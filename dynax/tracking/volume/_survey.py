@@ -25,7 +25,7 @@ from dynax.tracking.volume._scene import crowding, measure_noise, typical
 SAMPLES, RAYS = 9, 3000
 FEWEST_RAYS = 12
 """With fewer spots than this, a lack of matches says nothing about the cameras."""
-LEAST_TOLERANCE, UNTESTED_TOLERANCE, MOST_TOLERANCE = 0.9, 2.0, 8.0
+LEAST_TOLERANCE, UNTESTED_TOLERANCE, MOST_TOLERANCE = 1.0, 2.0, 8.0
 SCATTERS = 0.05 * 1.2 ** np.arange(27)
 ROUNDS = 6
 POINTS_PER_TERM = 8
@@ -42,6 +42,8 @@ class _Agreement(NamedTuple):
     excess: float
     """How many particles that is in a frame."""
     is_real: bool
+    chance: float
+    """The share of the matches that chance accounts for."""
 
 
 class Setup(NamedTuple):
@@ -127,7 +129,8 @@ def survey(
         optics, agreement = corrected, _agreement(corrected, peaks, size)
     # Noise and overlapping neighbours displace peaks too, and the refinement undoes that.
     usual = optics.relative_noise.mean() ** 2 + 1.5 * crowding(peaks[0], size) + 0.05**2
-    slack = np.sqrt(max(np.mean(agreement.matches.scatter**2) - usual, 0))
+    spread = np.mean(agreement.matches.scatter**2) if agreement.chance < 0.1 else 0
+    slack = np.sqrt(max(spread - usual, 0))
     measured = np.clip(2.2 * agreement.scatter + 3 * slack, LEAST_TOLERANCE, optics.tolerance)
     return Setup(optics.but(tolerance=tolerance or measured, slack=slack), clean)
 
@@ -222,9 +225,16 @@ def _agreement(
     spots = [int((frame.camera == 0).sum()) for frame in peaks]
     walked = max(1, sum(len(range(0, n, n * len(peaks) // rays + 1)) for n in spots))
     is_real = (excess > np.maximum(4 * np.sqrt(expected + found / 4), 0.02 * walked)).any()
-    scatter = SCATTERS[np.argmax(excess >= 0.96 * excess.max())]
-    particles = excess.max() / walked * np.mean(spots)
-    return _Agreement(select(real, real.scatter <= scatter), scatter, particles, bool(is_real))
+    # Where chance is common, the last few true matches are not worth a wider tolerance.
+    merit = excess - expected / 2
+    best = np.argmax(merit >= 0.96 * merit.max())
+    return _Agreement(
+        select(real, real.scatter <= SCATTERS[best]),
+        SCATTERS[best],
+        excess.max() / walked * np.mean(spots),
+        bool(is_real),
+        expected[best] / max(found[best], 1),
+    )
 
 
 def _diagnosis(optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...]) -> str:
