@@ -55,7 +55,7 @@ def _normal(offset: Float[np.ndarray, "n 3"], sigma: float) -> Float[np.ndarray,
 def _histogram_peaks(
     before: np.ndarray, row: np.ndarray, step: np.ndarray, rivals: np.ndarray
 ) -> Float[np.ndarray, " pairs"]:
-    """The probability density of each step, as far as nearby points repeat it more than by chance."""
+    """The probability density of each step, as far as nearby points repeat it beyond chance."""
     side = centre_and_spacing(before, len(before))[1] * VOTERS ** (1 / 3)
     votes, voters = np.zeros(len(row)), np.zeros(len(row))
     for shift in np.random.default_rng(0).random((GRIDS, 2, 3)):

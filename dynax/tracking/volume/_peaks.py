@@ -89,7 +89,7 @@ def _maxima(
 
 
 def nearest_map(peaks: Peaks, size: tuple[int, ...], reach: float) -> Int[Array, "camera y x"]:
-    """For each pixel, the nearest peak within reach: its distance, vagueness and offset, as bits."""
+    """For each pixel, the nearest peak within reach: its distance, vagueness and offset in bits."""
     table, block = jnp.full(size, NONE, jnp.int32), 4096 if on_cpu() else 65536
     grade = np.round(2 * (peaks.vagueness - 1))
     rows = np.column_stack([peaks.camera, peaks.pixel, grade])

@@ -16,8 +16,6 @@ BACKWARDS = 3
 """For how many frames a confirmed track is followed back."""
 CERTAIN = 6.0
 """A particle that is this clear in every camera needs no track to vouch for it."""
-STEP_BACK = np.array([2.25, -0.75, -1.25, 0.75], np.float32)
-"""The parabola that fits four points best, one step before them."""
 
 
 class Pending(NamedTuple):
@@ -53,27 +51,34 @@ class Starts(NamedTuple):
     """The beginnings of newly confirmed tracks."""
 
     identity: Int[np.ndarray, " n"]
-    first: Float[np.ndarray, "n 4 3"]
+    history: Float[np.ndarray, "n history 3"]
+    """With time reversed."""
     usual: Float[np.ndarray, "n camera"]
     offset: Float[np.ndarray, "n camera 2"]
 
 
 def extend_back(
-    optics: Optics, pending: Pending, starts: Starts, least: float, capacity: int
+    optics: Optics,
+    pending: Pending,
+    starts: Starts,
+    forecast: tuple[Float[np.ndarray, "n 3"], Float[np.ndarray, "n 3"]],
+    least: float,
+    capacity: int,
 ) -> tuple[Pending, Starts]:
     """Look for tracks in the frame before their first, where they were missed or not linked."""
     guess = new_particles(
-        np.einsum("k,nka->na", STEP_BACK, starts.first),
+        forecast[0],
         len(optics.cameras),
         brightness=starts.usual,
         usual=starts.usual,
         offset=starts.offset,
-        precision=(0.5 * optics.region.pixel) ** -2,
-        least=np.maximum(0.6 * starts.usual.mean(axis=1), least),
+        precision=1 / forecast[1],
+        # Little is asked, since the neighbours have taken some of a missed particle's light.
+        least=np.maximum(0.27 * starts.usual.mean(axis=1), 0.6 * least),
     )
     found, residual = refine(optics, pending.residual, guess, 5, judge_from=3, capacity=capacity)
     is_found = found.brightness[:, 0] > 0
-    first = np.concatenate([found.position[:, None], starts.first[:, :-1]], axis=1)
-    starts = select(starts._replace(first=first), is_found)
+    history = np.concatenate([starts.history[:, 1:], found.position[:, None]], axis=1)
+    starts = select(starts._replace(history=history), is_found)
     added = select(found, is_found), starts.identity, np.ones(len(starts.identity), bool)
     return Pending(pending.frame, *join(tuple(pending[1:4]), added), residual), starts

@@ -142,7 +142,7 @@ class Scene:
             cameras,
             brightness=(heights.sum(axis=1) / is_found.sum(axis=1)).clip(FAINTEST)[:, None],
             offset=found.disparity * (self.optics.slack > 0),
-            least=self.least,
+            least=0.75 * self.least,  # until its neighbours have given back its light
         )
 
 
@@ -178,5 +178,5 @@ def _misses_allowed(optics: Optics, peaks: Peaks, size: tuple[int, ...]) -> int:
     """Cameras may lack a peak, as long as the others are unlikely to agree by chance."""
     density, tolerance = crowding(peaks, size), float(optics.tolerance)
     pairs, third = density * max(size) * 2 * tolerance, density * np.pi * tolerance**2
-    enough = (n for n in range(3, size[0]) if pairs * third ** (n - 2) * size[0] < 2)
+    enough = (n for n in range(3, size[0]) if pairs * third ** (n - 2) * size[0] < 10)
     return min(size[0] - next(enough, size[0]), size[0] // 3)

@@ -27,7 +27,8 @@ FEWEST_EXAMPLES = 200
 USUAL_REACH = 24.0
 """The longest first step that is looked for, in pixels, unless the tracks or the user say more."""
 LEARN_EVERY = 8
-PROBED_CLARITY = 0.5
+KEPT_BY_OLD, KEPT_BY_YOUNG, KEPT_BY_SINGLE = 0.35, 0.42, 0.45
+"""The share of its usual brightness that a track must show to go on."""
 PASSES = 16
 
 
@@ -75,7 +76,7 @@ class Tracker:
         self._pending: list[Pending] = []
         self.tracks, self._numbers = 0, np.empty((0, 2), int)
         """How many tracks have been reported, and the numbers of those that may go on."""
-        self._fitted: Predictor | None = None
+        self._fitted: dict[bool, Predictor] = {}
         if state:
             self._restore(state)
 
@@ -102,7 +103,8 @@ class Tracker:
         check_cameras(self.optics.cameras, np.shape(images))
         tracks = self._tracks
         scene = Scene(self.optics, self._clean(images), self._capacity)
-        expected, variance = self._expect()
+        expected, variance = self._expect(tracks.history)
+        variance *= (1 + tracks.missed[:, None]) ** 2
         scene.particles = self._predicted(scene, expected, variance)
         scene.fit(5, judge_from=3)
         single = np.flatnonzero(tracks.length == 1)
@@ -140,23 +142,34 @@ class Tracker:
         self._numbers = numbers[np.isin(numbers[:, 0], later)]
         return points._replace(particle=numbers[np.searchsorted(numbers[:, 0], points.particle), 1])
 
-    def _expect(self) -> tuple[Float[np.ndarray, "n 3"], Float[np.ndarray, "n 3"]]:
-        """Where each track should be, and the variance about that. NaN for a single point."""
-        tracks, pixel = self._tracks, self.optics.region.pixel
-        if self._given is None and self._fitted is None and len(self._examples):
-            self._fitted = fit_mixture(self._examples)
-        expected = 2 * tracks.history[:, -1] - tracks.history[:, -2]
+    def _predictor(self, backwards: bool) -> Predictor | None:
+        if self._given is not None and not backwards:
+            return self._given
+        if backwards not in self._fitted and len(self._examples):
+            examples = self._examples
+            if backwards:
+                # Reversed, a short example's unknown rows must still come first.
+                unknown = np.isnan(examples[:, :, :1]).sum(axis=1, keepdims=True)
+                order = (unknown - 1 - np.arange(examples.shape[1])[:, None]) % examples.shape[1]
+                examples = np.take_along_axis(examples, order, axis=1)
+            self._fitted[backwards] = fit_mixture(examples)
+        return self._fitted.get(backwards)
+
+    def _expect(
+        self, history: Float[np.ndarray, "n history 3"], backwards: bool = False
+    ) -> tuple[Float[np.ndarray, "n 3"], Float[np.ndarray, "n 3"]]:
+        """Where each track should be next, and the variance about that. NaN for a single point."""
+        pixel, steps = self.optics.region.pixel, np.isfinite(history[:, :-1, 0]).sum(axis=1)
+        expected = 2 * history[:, -1] - history[:, -2]
         variance = np.full_like(expected, (0.5 * pixel) ** 2)
-        moving = np.flatnonzero(tracks.length > 1)
-        if (predictor := self._given or self._fitted) is not None and len(moving):
-            expected[moving], covariance = predict(predictor, tracks.history[moving])
+        moving = np.flatnonzero(steps)
+        if len(moving) and (predictor := self._predictor(backwards)) is not None:
+            expected[moving], covariance = predict(predictor, history[moving])
             variance[moving] = np.diagonal(covariance, axis1=1, axis2=2)
             if not np.isfinite(expected[moving] + variance[moving]).all():
                 raise InputError("the predictor returned NaN; it must allow for NaN in old rows")
         # A predictor that learns from refined positions takes its own pull on them for skill.
-        youth = (0.5 / np.maximum(tracks.length - 1, 1)) ** 2 + 0.1**2
-        variance = (2 * variance + youth[:, None] * pixel**2) * (1 + tracks.missed[:, None]) ** 2
-        return expected, variance
+        return expected, 2 * variance + (0.5 * pixel / np.maximum(steps, 1)[:, None]) ** 2
 
     def _predicted(self, scene: Scene, expected: np.ndarray, variance: np.ndarray) -> Particles:
         """The tracks that have a velocity. Of two that have run together, the elder goes on."""
@@ -173,7 +186,7 @@ class Tracker:
     def _carried(self, rows: np.ndarray, at: np.ndarray, variance: Any, least: float) -> Particles:
         tracks = select(self._tracks, rows)
         is_sure = (tracks.length >= CONFIRMED) & (tracks.missed == 0)
-        own = tracks.usual.mean(axis=1)
+        share = np.where(is_sure, KEPT_BY_OLD, KEPT_BY_YOUNG)
         return new_particles(
             at,
             len(self.optics.cameras),
@@ -181,9 +194,7 @@ class Tracker:
             usual=tracks.usual,
             offset=tracks.offset,
             precision=1 / variance,
-            least=np.where(
-                is_sure, np.maximum(0.35 * own, 0.8 * least), np.maximum(0.5 * own, least)
-            ),
+            least=np.maximum(share * tracks.usual.mean(axis=1), 0.82 * least),
             track=rows,
         )
 
@@ -211,8 +222,8 @@ class Tracker:
             order = order[tried.clarity[order] > best.clarity[own[order]]]
             for target, values in zip(best, tried, strict=True):
                 target[own[order]] = values[order]
-        is_good = best.evidence > np.maximum(0.6 * best.usual.mean(axis=1), best.least)
-        best = select(best, is_good & (best.clarity > PROBED_CLARITY))
+        is_good = best.evidence > np.maximum(KEPT_BY_SINGLE * best.usual.mean(axis=1), best.least)
+        best = select(best, is_good & (best.clarity > 0.5))
         return select(best, np.argsort(-best.clarity))
 
     def _linked(
@@ -273,10 +284,10 @@ class Tracker:
         )
         usable = np.flatnonzero(is_sure & (old.missed == 0))
         usable = usable if len(usable) else np.flatnonzero(is_seen & (length > 2))
-        if learn and self._given is None and len(usable) >= FEWEST_EXAMPLES // 10:
+        if learn and len(usable) >= FEWEST_EXAMPLES // 10:
             fresh = history[usable[:: len(usable) // MOST_EXAMPLES + 1]]
             kept = self._examples[: max(0, FEWEST_EXAMPLES * 5 - len(fresh))]
-            self._examples, self._fitted = np.concatenate([fresh, kept]), None
+            self._examples, self._fitted = np.concatenate([fresh, kept]), {}
 
         moved = _Tracks(old.identity, history[:, 1:], length, missed, usual, offset)
         born = self._new_tracks(select(found, found.track < 0))
@@ -296,14 +307,15 @@ class Tracker:
         earlier = range(len(pending) - CONFIRMED - 1, -1, -1)
         if earlier:
             pending[earlier[0]] = pending[earlier[0]].release(self.optics, self._capacity)
-        starts = Starts(new.identity, new.history[:, -CONFIRMED:], new.usual, new.offset)
+        back = np.roll(new.history[:, ::-1], self._history - CONFIRMED, axis=1)
+        starts = Starts(new.identity, back, new.usual, new.offset)
         for n in earlier:
             if len(starts.identity):
-                settings = (scene.least, self._capacity)
+                settings = (self._expect(starts.history, True), scene.least, self._capacity)
                 pending[n], starts = extend_back(self.optics, pending[n], starts, *settings)
         self._pending = pending
 
 
 def _evened(brightness: Float[np.ndarray, "n camera"]) -> Float[np.ndarray, "n camera"]:
-    """Drawn towards the other cameras, so that a particle wins back light that a ghost has taken."""
+    """Drawn towards the other cameras, so that a particle wins back what a ghost has taken."""
     return 0.8 * brightness + 0.2 * brightness.mean(axis=1, keepdims=True)
