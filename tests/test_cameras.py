@@ -4,7 +4,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from jax.test_util import check_grads
 
 from dynax import InputError, cameras
 
@@ -97,7 +96,10 @@ def test_triangulation_with_two_to_six_cameras_in_a_batch_and_under_grad(float64
     jacobian = cameras.linearise(rig, found[1:])[1]
     gradient = np.einsum("cnpa,ncp->na", jacobian, disparities[1:])
     np.testing.assert_allclose(gradient, 0, atol=1e-6)  # it is the least-squares point
-    check_grads(lambda shift: locate(noisy + shift).points[1:], (0 * noisy[-1, -1],), 1, ["rev"])
+    change = np.random.default_rng(2).normal(size=pixels.shape)
+    slope = jax.grad(lambda step: locate(noisy + step * change).points[1:].sum())(0.0)
+    ends = [locate(noisy + step * change).points[1:].sum() for step in (-1e-4, 1e-4)]
+    assert slope == pytest.approx((ends[1] - ends[0]) / 2e-4, rel=1e-6)
 
 
 def test_cameras_of_different_models_triangulate_together():

@@ -17,7 +17,6 @@ from dynax.tracking import volume
 from dynax.tracking.volume import PipeFlow, Points, Tracker, score, survey
 from dynax.tracking.volume._pipe import PIXEL
 
-
 SPARSE = PipeFlow(0.01, 7, frames=8, size=144, signal_to_noise=20, seed=5)
 
 
@@ -89,7 +88,9 @@ def test_the_spots_shape_is_measured_and_units_do_not_matter():
 
 def test_self_calibration_undoes_a_knock():
     first, *others = SPARSE.cameras
-    knocked = dataclasses.replace(first, matrix=first.matrix + np.array([[0, 0, 1.2], [0, 0, -1.5]]))
+    knocked = dataclasses.replace(
+        first, matrix=first.matrix + np.array([[0, 0, 1.2], [0, 0, -1.5]])
+    )
     pixels = cameras.project(SPARSE.cameras, SPARSE.truth(0).position.astype(np.float32))
 
     def disparity(rig):
@@ -127,7 +128,8 @@ def test_a_track_goes_on_across_an_empty_frame():
     frames[5] = np.random.default_rng(0).normal(0, 50, frames[5].shape)
     found = volume.follow(frames, SPARSE.cameras)
     assert len(found[5].particle) == 0
-    assert np.isin(found[4].particle, found[6].particle).mean() > 0.85  # 9% have left by then
+    ours = set(found[0].particle) & set(found[6].particle)
+    assert len(ours) > 0.97 * np.sum(SPARSE.truth(0).particle == SPARSE.truth(6).particle)
 
 
 @pytest.mark.parametrize("noise", [0, 1])

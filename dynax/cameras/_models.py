@@ -73,7 +73,7 @@ class Soloff(Camera):
     centre: Float[Numbers, "3"] = eqx.field(default_factory=lambda: np.zeros(3))
     scale: Float[Numbers, "3"] = eqx.field(default_factory=lambda: np.ones(3))
     beyond: Float[Numbers, "3 4"] | None = None
-    """A projection matrix for the scaled points, which takes over `MARGIN` scales from the centre."""
+    """A projection matrix of scaled points, which takes over `MARGIN` scales from the centre."""
     powers: Powers = eqx.field(default=SOLOFF_POWERS, static=True)
     image_shape: tuple[int, int] | None = eqx.field(default=None, static=True)
 

@@ -91,7 +91,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     }
     found = (
         f"{len(cameras)} cameras; spots {optics.diameter:.3g} px wide, matched within "
-        f"{optics.tolerance:.2g} px; self-calibration moved the images by {optics.correction:.2g} px"
+        f"{optics.tolerance:.2g} px; cameras corrected by {optics.correction:.2g} px"
     )
     note = "" if points else "\nnothing was found; try --invert, --diameter or --tolerance"
     return results, f"{found}\n{text}{note}"
@@ -104,7 +104,7 @@ def _open_views(options: Namespace, stack: contextlib.ExitStack) -> _Views:
         if len(frames) != len(cameras[0]):
             raise InputError(
                 f"the frame counts differ: {options.images[0]} has {len(cameras[0])} frames and "
-                f"{path} has {len(frames)}; complete the recording, or choose --frames that all have"
+                f"{path} has {len(frames)}; complete the recording, or choose --frames"
             )
         if frames.shape != cameras[0].shape:
             raise InputError(

@@ -16,7 +16,7 @@ from dynax.tracking.volume._region import Region
 
 QUIETEST = 0.02
 """Of a particle's brightness: the shape of its image is known no better."""
-NUMBERS = ("shape", "gain", "noise", "tolerance", "slack")
+NUMBERS = ("shape", "gain", "least_gain", "noise", "tolerance", "slack")
 
 
 class Optics(eqx.Module):
@@ -28,6 +28,8 @@ class Optics(eqx.Module):
     """A spot is exp(−(a·x² + 2b·xy + c·y²)/2), with a, b and c quadratic in the scaled position."""
     gain: Float[np.ndarray, " camera"]
     """The height of a typical particle's spot in grey levels, which is a brightness of 1."""
+    least_gain: Float[np.ndarray, " camera"]
+    """Or ever fainter ghosts would lower the gain, which would let in fainter ones."""
     noise: Float[np.ndarray, " camera"]
     """In grey levels."""
     tolerance: Float[np.ndarray, ""]
@@ -55,11 +57,6 @@ class Optics(eqx.Module):
         )
         shifts = np.array([terms @ camera.correction.coefficients for camera in self.cameras])
         return float(np.sqrt(2 * np.mean(shifts**2)))
-
-    @property
-    def resolution(self) -> float:
-        """Two particles closer than this look like one."""
-        return float(1.7 * self.sigma.mean() * self.region.pixel)
 
     @property
     def relative_noise(self) -> Float[np.ndarray, " camera"]:

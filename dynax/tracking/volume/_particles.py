@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from dynax.tracking._histograms import NEIGHBOURS
-from dynax.tracking._neighbours import nearest
+from dynax.tracking._neighbours import centre_and_spacing, nearest
+from dynax.tracking.volume._optics import Optics
 
 Rows = TypeVar("Rows")
 
@@ -60,8 +61,15 @@ def shuffled(rows: Rows, count: int) -> Rows:
 
 
 def is_repeat(
-    points: Float[np.ndarray, "n 3"], start: int, radius: float
+    optics: Optics, points: Float[np.ndarray, "n 3"], start: int, times: float = 1.0
 ) -> Bool[np.ndarray, " m"]:
-    """Whether each point from `start` on has an earlier one within the radius."""
+    """Whether each point from `start` on looks like an earlier one.
+
+    They are within a spot's width, or far closer than any two particles should be by chance: a
+    large or blurred particle would otherwise be fitted as several.
+    """
+    points, sigma = points @ optics.region.metric, optics.sigma.mean()
+    spacing = centre_and_spacing(points[:: len(points) // 512 + 1], len(points))[1]
+    radius = times * np.clip(0.05 * spacing, 1.7 * sigma, 12 * sigma)
     near = nearest(points, points[start:], NEIGHBOURS, radius).index
     return ((near >= 0) & (near < np.arange(start, len(points))[:, None])).any(axis=1)

@@ -36,12 +36,12 @@ class Pending(NamedTuple):
         loose = loose._replace(brightness=-loose.brightness)
         return self._replace(residual=refine(optics, self.residual, loose, 0, capacity=capacity)[1])
 
-    def points(self, width: float) -> Points:
+    def points(self, optics: Optics) -> Points:
         """What is reported of this frame."""
         sure = np.flatnonzero(self.is_confirmed)
         clear = np.flatnonzero(~self.is_confirmed & (self.particles.clarity > CERTAIN))
         position = self.particles.position
-        clear = clear[~is_repeat(position[np.append(sure, clear)], len(sure), 2 * width)]
+        clear = clear[~is_repeat(optics, position[np.append(sure, clear)], len(sure), 2)]
         rows = np.append(sure, clear)
         rows = rows[np.argsort(self.identity[rows])]
         return Points(int(self.frame), self.identity[rows], position[rows].astype(float))

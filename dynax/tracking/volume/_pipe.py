@@ -1,4 +1,4 @@
-"""The synthetic pipe flow of Herzog (2021), section 5.3.1."""
+"""The synthetic pipe flow of Herzog (2021), chapter 5."""
 
 import dataclasses
 import functools

@@ -1,7 +1,7 @@
 """The space that all cameras see."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -24,6 +24,8 @@ class Region(NamedTuple):
     high: Float[np.ndarray, "3"]
     pixel: Float[np.ndarray, ""]
     """The length that a pixel spans there."""
+    metric: Float[np.ndarray, "3 3"]
+    """Takes a move in space to one as long as its images are, in pixels. Depth counts for less."""
 
     @property
     def centre(self) -> Float[np.ndarray, "3"]:
@@ -46,7 +48,7 @@ def views(
     )
 
 
-def in_image(pixels: Float[np.ndarray, "*batch 2"], shape: Sequence[int], margin: float = 0.5):
+def in_image(pixels: Float[Any, "*batch 2"], shape: Sequence[int], margin: float = 0.5) -> Any:
     x, y = pixels[..., 0] + margin, pixels[..., 1] + margin
     return (
         (x >= 0) & (y >= 0) & (x <= shape[-1] - 1 + 2 * margin) & (y <= shape[-2] - 1 + 2 * margin)
@@ -94,4 +96,5 @@ def common_view(
         box = np.stack([inside.min(axis=0) - 2 * cell, inside.max(axis=0) + 2 * cell], axis=1)
         if volume is not None:
             box = box.clip(volume[:, :1], volume[:, 1:])
-    return Region(*box.T.astype(np.float32), np.asarray(pixel, np.float32))
+    metric = np.linalg.cholesky(1.5 * np.einsum("cpi,cpj->ij", jacobian, jacobian) / len(cameras))
+    return Region(*(np.asarray(part, np.float32) for part in (*box.T, pixel, metric)))

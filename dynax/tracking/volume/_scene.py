@@ -66,7 +66,7 @@ class Scene:
         known = self.particles.position
         new = select(
             new,
-            ~is_repeat(np.concatenate([known, new.position]), len(known), self.optics.resolution),
+            ~is_repeat(self.optics, np.concatenate([known, new.position]), len(known)),
         )
         if not len(new.track):
             return 0
@@ -101,7 +101,9 @@ class Scene:
         optics = improve_shape(self.optics, chosen, self.residual)
         count, now = len(chosen.track), self.particles
         ratio = np.array([typical(own) for own in chosen.brightness.T]) ** (count / (count + 20))
-        self.optics = optics.but(gain=optics.gain * ratio, noise=measure_noise(self.residual))
+        ratio = np.maximum(ratio, optics.least_gain / optics.gain)
+        noise = measure_noise(self.residual, optics.gain)
+        self.optics = optics.but(gain=optics.gain * ratio, noise=noise)
         self.particles = now._replace(brightness=now.brightness / ratio, usual=now.usual / ratio)
 
     def _refine(
@@ -156,8 +158,18 @@ def typical(brightness: Float[np.ndarray, " n"]) -> np.floating:
     return ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)]
 
 
-def measure_noise(images: Float[Array, "camera y x"]) -> Float[np.ndarray, " camera"]:
-    return np.array([pixel_noise(image) for image in _middle(images)])
+def measure_noise(
+    images: Float[Array, "camera y x"], gain: Float[np.ndarray, " camera"]
+) -> Float[np.ndarray, " camera"]:
+    """A sensor's stripes make its noise larger on the scale of a spot than on that of a pixel.
+
+    So do particles that are not yet found, so stripes count only while they are faint.
+    """
+    middle = _middle(images)
+    sums = middle[:, :-1:2] + middle[:, 1::2]
+    low, high = np.quantile(sums[..., :-1:2] + sums[..., 1::2], [0.02275, 0.5], axis=(1, 2))
+    coarse = np.minimum((high - low) / 4, 0.06 * gain)
+    return np.maximum([pixel_noise(image) for image in middle], coarse)
 
 
 def _middle(images: Float[Array, "camera y x"]) -> Float[np.ndarray, "camera rows columns"]:

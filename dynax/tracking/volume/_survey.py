@@ -100,7 +100,9 @@ def survey(
     blank, ones = Soloff(np.zeros((len(SOLOFF_POWERS), 2))), np.ones(size[0], np.float32)
     cameras = tuple(Corrected(camera, blank) for camera in cameras)
     region = common_view(cameras, size[1:], volume)
-    optics = Optics(cameras, region, round_shape(ones), ones, ones, ones[0], 0 * ones[0], window=4)
+    optics = Optics(
+        cameras, region, round_shape(ones), ones, 0 * ones, ones, ones[0], 0 * ones[0], window=4
+    )
 
     def trial(clean: Cleaner) -> _Trial:
         width = diameter or _diameter(samples, clean)
@@ -121,8 +123,7 @@ def survey(
     (optics, clean), peaks, agreement = best
     if agreement is None:
         return best.setup
-    if not agreement.is_real:
-        raise InputError(_diagnosis(optics, peaks, size))
+    _check_order(optics, peaks, size, agreement)
     for _ in range(ROUNDS * self_calibrate):
         if (corrected := _corrected(optics, agreement.matches)) is None:
             break
@@ -177,7 +178,7 @@ def _brightness(
         if not (top > 1e-4 * np.abs(np.nan_to_num(frame[:, ::8, ::8])).max()).all():
             continue
         # Until the gain is known, the brightest pixel stands in, with room for one far too bright.
-        rough = optics.but(gain=top / 4, noise=measure_noise(images))
+        rough = optics.but(gain=top / 4, noise=measure_noise(images, top / 4))
         found = find_peaks(rough, images, 4.0, 0.2)
         peaks.append(found._replace(brightness=found.brightness * rough.gain[found.camera]))
         noises.append(rough.noise)
@@ -196,7 +197,7 @@ def _brightness(
         faintest.append(heights[0] if len(heights) else np.inf)
     peaks = [select(p, p.brightness >= np.array(faintest)[p.camera]) for p in peaks]
     peaks = [p._replace(brightness=p.brightness / np.array(gain)[p.camera]) for p in peaks]
-    return optics.but(gain=gain, noise=noise), peaks
+    return optics.but(gain=gain, least_gain=0.6 * np.array(gain), noise=noise), peaks
 
 
 def _matches(optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...], rays: int) -> Matches:
@@ -221,7 +222,6 @@ def _agreement(
     real, chance = (_matches(optics, frames, size, rays) for frames in (peaks, moved))
     found, expected = (np.searchsorted(np.sort(m.scatter), SCATTERS) for m in (real, chance))
     excess = found - expected
-    # A few particles on one plane can agree even in the wrong cameras.
     spots = [int((frame.camera == 0).sum()) for frame in peaks]
     walked = max(1, sum(len(range(0, n, n * len(peaks) // rays + 1)) for n in spots))
     is_real = (excess > np.maximum(4 * np.sqrt(expected + found / 4), 0.02 * walked)).any()
@@ -237,27 +237,36 @@ def _agreement(
     )
 
 
-def _diagnosis(optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...]) -> str:
-    """Why the images do not fit the cameras. Of many cameras, only swaps and shifts are tried."""
+def _check_order(
+    optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...], given: _Agreement
+) -> None:
+    """Say why the images do not fit the cameras. Of many, only swaps and shifts are tried."""
+    spots = np.mean([(frame.camera == 0).sum() for frame in peaks])
+    # In a symmetric rig, the particles near its mirror plane agree even in swapped cameras.
+    if given.is_real and given.excess > 0.1 * spots:
+        return
     usual = np.arange(size[0])
     orders = [np.array(order) for order in itertools.permutations(usual)][1:]
     if size[0] > 4:
         shifts = [np.roll(usual, n) for n in usual[1:]]
         orders = [order for order in orders if (order != usual).sum() == 2] + shifts + [usual[::-1]]
-    best, most = None, 0.0
+    best, most = None, 2 * given.excess * given.is_real
     for order in orders:
         renamed = [frame._replace(camera=order[frame.camera]) for frame in peaks]
         agreement = _agreement(optics, renamed, size, RAYS // 3)
         if agreement.is_real and agreement.excess > most:
             best, most = order, agreement.excess
-    if best is None:
-        return (
+    if best is not None:
+        order = " ".join(str(camera + 1) for camera in best)
+        raise InputError(
+            f"the cameras are swapped: the images fit them in the order {order}; give them so"
+        )
+    if not given.is_real:
+        raise InputError(
             f"the cameras' lines of sight do not meet within {optics.tolerance:.2g} pixels: they "
             "may be swapped, out of step, or moved since their calibration; check the files, or "
             "allow a larger tolerance"
         )
-    order = " ".join(str(camera + 1) for camera in best)
-    return f"the cameras are swapped: the images fit them in the order {order}; give them so"
 
 
 def _corrected(optics: Optics, matches: Matches) -> Optics | None:

@@ -134,7 +134,7 @@ class Tracker:
 
     def _report(self) -> Points:
         """The oldest frame's points. Tracks are numbered as they are first reported."""
-        points = self._pending.pop(0).points(self.optics.resolution)
+        points = self._pending.pop(0).points(self.optics)
         new = points.particle[~np.isin(points.particle, self._numbers[:, 0])]
         numbers = np.vstack([self._numbers, np.c_[new, self.tracks + np.arange(len(new))]])
         numbers, self.tracks = numbers[np.argsort(numbers[:, 0])], self.tracks + len(new)
@@ -176,11 +176,11 @@ class Tracker:
         tracks = self._tracks
         rows = np.flatnonzero((tracks.length > 1) & self.optics.region.holds(expected))
         rows = rows[np.argsort(tracks.missed[rows] * 2**20 - tracks.length[rows], kind="stable")]
-        doubtful = np.flatnonzero(is_repeat(expected[rows], 0, self.optics.resolution))
-        before = tracks.history[rows, -1]
-        near = nearest(before, before[doubtful], NEIGHBOURS, 2 * self.optics.resolution).index
-        is_twin = (near[:, 1] >= 0) | (tracks.length[rows[doubtful]] < CONFIRMED)
-        rows = np.delete(rows, doubtful[is_twin])
+        is_close = is_repeat(self.optics, expected[rows], 0)
+        if is_close.any():
+            # Confirmed tracks that only cross both go on.
+            was_close = is_repeat(self.optics, tracks.history[rows, -1], 0, 1.5)
+            rows = rows[~(is_close & (was_close | (tracks.length[rows] < CONFIRMED)))]
         return self._carried(rows, expected[rows], variance[rows], scene.least)
 
     def _carried(self, rows: np.ndarray, at: np.ndarray, variance: Any, least: float) -> Particles:
