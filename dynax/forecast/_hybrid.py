@@ -248,6 +248,16 @@ class Hybrid(AbstractForecaster):
         whole = self.unpatched(self.reader(inputs))
         return whole.at[:, np.array(observed)].set(seen[-len(whole) :])
 
+    @keeps_precision
+    def log_likelihood(self, frames: Frames) -> Float[Array, ""]:
+        """The log-density of the last block's latent, given the `memory` before it."""
+        frames, count = jnp.asarray(frames), (self.layout.memory + 1) * self.block
+        if frames.shape[1:] != (self.layout.fields, *self.layout.space) or len(frames) < count:
+            raise InputError(f"this takes {count} or more whole frames, not shape {frames.shape}")
+        model = cast_floats(self, frames.dtype)
+        latents = model.encode(frames[-count:])
+        return model.ecrf.log_likelihood(latents[-1], latents[:-1], model.context)
+
     def on_grid(
         self, space: Sequence[int], mask: Float[ArrayLike, "*masks_and_space"] | None = None
     ) -> "Hybrid":

@@ -20,7 +20,8 @@ MEMORY, PLANE_MEMORY = 10, 2
 MOST_NEIGHBOUR_VALUES = 200
 DRAFTS = 2
 PRODUCTS, PLANE_PRODUCTS = 700, 32
-MOST_PLANE_SITES, MOST_PLANE_CHANNELS = 4096, 32
+MOST_PLANE_SITES = 4096
+MOST_CHANNELS, MOST_VECTOR_CHANNELS = 32, 64
 BATCH_SITES = 2048
 GLIMPSE = 10
 PRECISE = 1e-4
@@ -178,9 +179,9 @@ def _sized(
         fitting = [n for n in range(1, 2 * wanted + 1) if math.gcd(*rings) % n == 0]
         layout = dataclasses.replace(layout, patch=min(fitting, key=lambda n: abs(n - wanted)))
     if channels is None:
-        channels = min(layout.values, MOST_PLANE_CHANNELS) if axes == 2 else layout.values
+        channels = min(layout.values, MOST_CHANNELS if axes else MOST_VECTOR_CHANNELS)
     if radius is None:
-        radius = axes and 1 if axes != 1 else _radius(runs, layout, channels)
+        radius = _radius(runs, layout, channels) if axes == 1 else 1
     window = (2 * require_count("radius", radius, least=0) + 1) ** axes
     if memory is None:
         # Most runs must leave something to forecast, and a lone one much more.

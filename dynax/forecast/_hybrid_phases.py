@@ -145,28 +145,26 @@ class Trainer:
         examples = len(self.data.training.firsts(model.history, model.block))
         values = math.prod(model.layout.sites) * model.layout.channels
 
-        def spread(model: Hybrid) -> PyTree:
-            observation, ecrf = model.ecrf.observation, model.ecrf
-            return (
-                observation.log_precision,
-                observation.precision_weights,
-                ecrf.pairwise,
-                ecrf.hidden,
-            )
+        def constants(model: Hybrid) -> PyTree:
+            ecrf = model.ecrf
+            return ecrf.observation.log_precision, ecrf.pairwise.log_coupling, ecrf.hidden.bias
+
+        def of_cues(model: Hybrid) -> PyTree:
+            return model.ecrf.observation.precision_weights, model.ecrf.hidden.weights
 
         def rebuilt(parameters: PyTree) -> Hybrid:
-            own, change = parameters
+            own, cued, change = parameters
             shifted = model if change is None else self._shifted(model, change @ factor)
-            return eqx.tree_at(spread, shifted, own)
+            # Adam moves each weight equally far, so their sum would move with their number.
+            cued = tuple(array * array.shape[1] ** -0.75 for array in cued)
+            return eqx.tree_at(of_cues, eqx.tree_at(constants, shifted, own), cued)
 
         def loss(model: Hybrid, frames: Frames) -> Scalar:
-            latents = model.encode(frames)
-            likelihood = model.ecrf.log_likelihood(latents[-1], latents[:-1], model.context)
-            return -(likelihood + model.ecrf.log_prior() / examples) / values
+            return -(model.log_likelihood(frames) + model.ecrf.log_prior() / examples) / values
 
-        window = (model.history, model.block)
+        start, window = (constants(model), of_cues(model), nudge), (model.history, model.block)
         options = {"optimiser": "adam", "learning_rate": 2e-2}
-        return self._trained(rebuilt, (spread(model), nudge), loss, window, steps, **options)
+        return self._trained(rebuilt, start, loss, window, steps, **options)
 
     def tempered(self, model: Hybrid) -> Hybrid:
         """Scale the members' noise, so they stray from the forecast as far as the truth does."""

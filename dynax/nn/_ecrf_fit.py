@@ -29,7 +29,8 @@ MARGIN = 1.5
 MOST_NOISE = 0.1
 NOISE_RATIOS = 10.0 ** np.arange(-4, 17)
 """Variances of noise on the features that are tried, over that of the closest fit's error."""
-STEEP_RISE = 2.0
+TOLERANCE, STEEP_RISE = 0.1, 2.0
+"""In the judge's cost: what is given up for a larger ridge, and what ends the search."""
 LOG_COUPLINGS = np.arange(-12, 10, 0.25)
 SITES_AT_ONCE = 2**13
 
@@ -153,13 +154,13 @@ def fit_noise(ecrf: ECRF, pasts: Pasts, targets: Targets, context: Context = Non
 
 
 def _best(noises: list[float], cost: Callable[[float], float]) -> float:
-    """The cheapest. Past it the loop turns unstable, so a steep rise ends the search."""
+    """The first that is nearly the cheapest, since just past the cheapest the loop is unstable."""
     costs: dict[float, float] = {}
     for noise in noises:
         costs[noise] = cost(noise)
         if costs[noise] > min(costs.values()) + STEEP_RISE:
             break
-    return min(costs, key=costs.__getitem__)
+    return next(noise for noise in costs if costs[noise] <= min(costs.values()) + TOLERANCE)
 
 
 def _neighbour_positions(

@@ -179,9 +179,9 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     caption = "The deviation (RMSD) is the velocity's, over the inflow's, averaged in time"
     figure = rollout_figure(shown, times, curves, xlabel="lattice steps", ylabel="RMSD / inflow")
     description = (
-        f"Trained on Re 100, 500 and 1000 at speeds 0.02 and 0.05, and tested at 0.04. A lattice of "
-        f"{settings.shape[0]} × {settings.shape[1]}, seen as means of {settings.coarsening}² cells "
-        f"every {settings.every} steps; forecasts of {times[-1]} steps"
+        f"Trained on Re 100, 500 and 1000 at speeds 0.02 and 0.05, and tested at 0.04. A lattice "
+        f"of {settings.shape[0]} × {settings.shape[1]}, seen as means of {settings.coarsening}² "
+        f"cells every {settings.every} steps; forecasts of {times[-1]} steps"
     )
     table = Table("wake", caption, COLUMNS, rows)
     return Report("Forecasting wakes (Herzog 2021)", description, [], figure, tables=[table])
