@@ -7,9 +7,7 @@ import pytest
 import dynax
 from dynax import InputError, nn
 from dynax.analysis import lyapunov_spectrum
-from dynax.forecast._attention import attention_map
-from dynax.forecast._hybrid import Hybrid
-from dynax.forecast._hybrid_fit import Phases, fit_hybrid
+from dynax.forecast import Hybrid, Phases, attention_map, fit_hybrid
 
 KEY = jax.random.key(0)
 

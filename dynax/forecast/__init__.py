@@ -1,5 +1,6 @@
 """Learn from a recorded series, and continue it."""
 
+from dynax.forecast._attention import attention_map
 from dynax.forecast._baselines import (
     Autoregression,
     Persistence,
@@ -12,7 +13,7 @@ from dynax.forecast._ensemble import Ensemble, Forecast, calibrate
 from dynax.forecast._field_fit import fit_vector_field
 from dynax.forecast._forecaster import AbstractForecaster
 from dynax.forecast._hybrid import Hybrid
-from dynax.forecast._hybrid_fit import fit_hybrid
+from dynax.forecast._hybrid_fit import Phases, fit_hybrid
 from dynax.forecast._series import Series, as_runs
 from dynax.forecast._vector_field import VectorField
 
@@ -25,10 +26,12 @@ __all__ = [
     "Forecast",
     "Hybrid",
     "Persistence",
+    "Phases",
     "Series",
     "Trial",
     "VectorField",
     "as_runs",
+    "attention_map",
     "calibrate",
     "continue_series",
     "fit_autoregression",

@@ -20,7 +20,7 @@ from dynax.core import (
     Parameter,
     as_parameter,
     cast_floats,
-    keeps_precision,
+    precision_of,
     scan_steps,
 )
 from dynax.forecast._forecaster import AbstractForecaster, Frame, Frames
@@ -151,8 +151,18 @@ class Hybrid(AbstractForecaster):
         )
         mask = np.zeros((layout.masks, *layout.space), np.float32)
         centre, scale, mask, temperature = map(jnp.asarray, (0 * ones, ones, mask, ones[0]))
-        ecrf, reader = layout.ecrf(keys[1]), layout.reader(keys[2])
-        return cls(layout, dt, centre, scale, mask, autoencoder, ecrf, reader, temperature)
+        # Pyright takes the abstract `history` for a field.
+        return cls(  # pyright: ignore[reportCallIssue]
+            layout=layout,
+            dt=dt,
+            centre=centre,
+            scale=scale,
+            mask=mask,
+            autoencoder=autoencoder,
+            ecrf=layout.ecrf(keys[1]),
+            reader=layout.reader(keys[2]),
+            temperature=temperature,
+        )
 
     @property
     def history(self) -> int:
@@ -162,12 +172,12 @@ class Hybrid(AbstractForecaster):
     def block(self) -> int:
         return self.layout.block
 
-    @keeps_precision
     def start(self, past: Frames, key: PRNGKeyArray | None = None) -> HybridState:
-        past = self.recent(past)
-        model = cast_floats(self, past.dtype)
-        whole = past if model.reader is None else model.completed(past)
-        return HybridState(model.encode(whole), None if key is None else jax.random.key_data(key))
+        with precision_of(past, self):
+            past = self.recent(past)
+            model = cast_floats(self, past.dtype)
+            latents = model.encode(past if model.reader is None else model.completed(past))
+        return HybridState(latents, None if key is None else jax.random.key_data(key))
 
     def step(self, state: HybridState, t: Float[Array, ""] | float = 0.0) -> HybridState:
         latents, bits = state
@@ -183,7 +193,8 @@ class Hybrid(AbstractForecaster):
         return Loop(scan_steps(for_loops(self).step))
 
     def frames(self, state: HybridState) -> Frames:
-        return _frames(state.latents[-1], self)
+        with precision_of(state, self):
+            return for_loops(cast_floats(self, state.latents.dtype)).decode(state.latents[-1])
 
     def output(self, state: HybridState) -> Frame:
         return self.frames(state)[-1]
@@ -248,15 +259,16 @@ class Hybrid(AbstractForecaster):
         whole = self.unpatched(self.reader(inputs))
         return whole.at[:, np.array(observed)].set(seen[-len(whole) :])
 
-    @keeps_precision
     def log_likelihood(self, frames: Frames) -> Float[Array, ""]:
         """The log-density of the last block's latent, given the `memory` before it."""
-        frames, count = jnp.asarray(frames), (self.layout.memory + 1) * self.block
-        if frames.shape[1:] != (self.layout.fields, *self.layout.space) or len(frames) < count:
-            raise InputError(f"this takes {count} or more whole frames, not shape {frames.shape}")
-        model = cast_floats(self, frames.dtype)
-        latents = model.encode(frames[-count:])
-        return model.ecrf.log_likelihood(latents[-1], latents[:-1], model.context)
+        shape, count = np.shape(frames), (self.layout.memory + 1) * self.block
+        if shape[1:] != (self.layout.fields, *self.layout.space) or shape[0] < count:
+            raise InputError(f"this takes {count} or more whole frames, not shape {shape}")
+        with precision_of(frames, self):
+            frames = jnp.asarray(frames)[-count:]
+            model = cast_floats(self, frames.dtype)
+            latents = model.encode(frames)
+            return model.ecrf.log_likelihood(latents[-1], latents[:-1], model.context)
 
     def on_grid(
         self, space: Sequence[int], mask: Float[ArrayLike, "*masks_and_space"] | None = None
@@ -314,11 +326,6 @@ class Hybrid(AbstractForecaster):
         cells = jnp.moveaxis(frames.reshape(-1, *space), 0, -1)
         widths = [(0, -size % patch) for size in space]
         return to_patches(jnp.pad(cells, [*widths, (0, 0)], "symmetric"), patch)
-
-
-@keeps_precision
-def _frames(latent: Array, model: Hybrid) -> Frames:
-    return for_loops(cast_floats(model, latent.dtype)).decode(latent)
 
 
 def _frozen(value: Any) -> Any:

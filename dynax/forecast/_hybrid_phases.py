@@ -16,7 +16,7 @@ from dynax._errors import SimulationError
 from dynax.core import cast_floats
 from dynax.forecast._forecaster import Frames
 from dynax.forecast._hybrid import Hybrid, HybridState, Latents
-from dynax.forecast._windows import Augment, Split
+from dynax.forecast._windows import Augment, Split, Windows
 from dynax.nn import ECRF, FittedECRF, fit_ecrf, fit_noise
 from dynax.training import Settings, train
 
@@ -203,7 +203,7 @@ class Trainer:
         squares = np.mean(gaps**2, tuple(range(2, gaps.ndim)))
         return float(np.log(squares + np.finfo(squares.dtype).tiny).mean() / 2)
 
-    def _judged(self, model: Hybrid) -> np.ndarray:
+    def _judged(self, model: Hybrid) -> Windows:
         affordable = max(JUDGED_SITES // (JUDGED_STARTS * math.prod(model.layout.sites)), 8)
         reach = self.data.held_out.reach(model.history) // model.block
         steps = min(JUDGED_STEPS, affordable, max(1, 2 * reach // 3))
@@ -280,12 +280,13 @@ class Trainer:
         """Train the parameters from which `rebuilt` makes a model. The rest of it is frozen."""
         if not steps:
             return rebuilt(start)
+        options.setdefault("learning_rate", self.learning_rate)
         settings = Settings(
             steps=steps,
             batch=self.batch,
             check_every=math.ceil(steps / CHECKS),
             bfloat16=False,
-            **({"learning_rate": self.learning_rate} | options),
+            **options,
         )
         trained = train(
             start,

@@ -18,7 +18,7 @@ FEWEST_HELD_STEPS = 4
 MANY_RUNS = 5
 
 Augment = Callable[[Frames, PRNGKeyArray], Frames]
-Windows = Float[np.ndarray, "windows time fields *space"]
+Windows = Float[Array, "windows time fields *space"]
 
 
 class _Draw(NamedTuple):
@@ -57,7 +57,7 @@ class Part:
         """Evenly spread."""
         firsts = self.firsts(before, after)
         firsts = firsts[np.linspace(0, len(firsts) - 1, min(most, len(firsts))).round().astype(int)]
-        return self.frames[firsts[:, None] + np.arange(before + after)]
+        return jnp.asarray(self.frames[firsts[:, None] + np.arange(before + after)])
 
     def stream(self, before: int, after: int, augment: Augment | None) -> Stream:
         pool = (self.frames, self.firsts(before, after))

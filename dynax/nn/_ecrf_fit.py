@@ -86,7 +86,7 @@ def fit_ecrf(
     )
     wanted, latest, drafted = np.hsplit(others, [channels, 2 * channels])
     linear, base = base.shape[1], np.asfortranarray(np.hstack([base, drafted]))
-    rounding = float(np.finfo(pasts.dtype).eps) ** 2 * (np.mean(wanted**2) + 1e-6)
+    rounding = float(np.finfo(pasts.dtype).eps) ** 2 * float(np.mean(wanted**2) + 1e-6)
 
     some = rng.permutation(len(base))[:INDUCTION_ROWS]
     induced = []
@@ -123,7 +123,7 @@ def fit_ecrf(
         return eqx.tree_at(lambda ecrf: ecrf.observation.weights, blank, weights_of_state)
 
     upper = np.linalg.qr(np.hstack([base[:, :linear], multiply(base, induced), wanted]), mode="r")
-    path = RidgePath(upper, channels, len(base))
+    path = RidgePath(np.asarray(upper), channels, len(base))
     least = path.error(rounding) + rounding
     noise = least / (PRIOR_VARIANCE * len(base)) + rounding
     if judge is not None:
@@ -203,7 +203,7 @@ def _errors(ecrf: ECRF, pasts: Pasts, targets: Targets, context: Context) -> Arr
 
 
 @eqx.filter_jit
-def _best_coupling(ecrf: ECRF, residuals: Targets) -> tuple[Array, Array]:
+def _best_coupling(ecrf: ECRF, residuals: Float[Array, "examples ..."]) -> tuple[Array, Array]:
     """For each channel, by a search over β, at each of which the best α is known."""
     _, *sites, channels = jnp.shape(residuals)
     squares = jnp.mean(jnp.reshape(residuals, (-1, channels)) ** 2, 0) + 1e-6

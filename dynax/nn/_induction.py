@@ -71,7 +71,7 @@ class _Fit:
     def __init__(self, design: Matrix, targets: Matrix, most: float, least: float) -> None:
         """The noise on the features is chosen between `most` and `least`."""
         rows, columns = len(design), np.asfortranarray(np.hstack([design, targets]))
-        basis, upper = scipy.linalg.qr(columns, overwrite_a=True, mode="economic")
+        basis, upper = map(np.asarray, scipy.linalg.qr(columns, overwrite_a=True, mode="economic"))
         path, noise = RidgePath(upper, targets.shape[1], rows), most
         limit = AMPLIFICATION * path.error(most, noisy=True) / most
         while noise > 2 * least and path.error(noise, noisy=True) < limit * noise:

@@ -1,11 +1,11 @@
 """What the forecasts of spirals and of wakes have in common."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from dynax.forecast._hybrid import Hybrid
 from dynax.forecast._hybrid_fit import Phases, fit_hybrid
@@ -15,10 +15,11 @@ HISTORY = 10
 """The true frames that each forecast may read, as in the thesis."""
 
 Movie = Float[np.ndarray, "time fields y x"]
-Fields = TypeVar("Fields", np.ndarray, jax.Array)
 
 
-def coarsened(fields: Fields, factor: int) -> Fields:
+def coarsened(
+    fields: Float[Array, "*batch y x"], factor: int
+) -> Float[Array, "*batch rows columns"]:
     """The means of square blocks of cells."""
     *batch, rows, columns = fields.shape
     return fields.reshape(*batch, rows // factor, factor, columns // factor, factor).mean((-3, -1))

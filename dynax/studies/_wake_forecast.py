@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from tqdm import tqdm
@@ -109,13 +110,13 @@ def obstacle_of(case: Case, settings: Settings) -> Obstacle:
 
 
 def solid_share(case: Case, settings: Settings) -> Float[np.ndarray, "y x"]:
-    return coarsened(np.asarray(obstacle_of(case, settings).mask), settings.coarsening)
+    return np.asarray(coarsened(jnp.asarray(obstacle_of(case, settings).mask), settings.coarsening))
 
 
 def wake(case: Case, settings: Settings, frames: int, seed: int) -> Movie:
     """The velocity in lattice units, averaged over blocks of cells."""
     obstacle, every = obstacle_of(case, settings), settings.every
-    flow = CylinderFlow(obstacle, reynolds=case.reynolds, speed=case.speed)
+    flow = CylinderFlow(obstacle=obstacle, reynolds=case.reynolds, speed=case.speed)
     state, pieces = flow.initial_state(jax.random.key(seed)), []
     skipped = settings.transient * 2 * float(obstacle.radius) / case.speed / every
     for _ in range(math.ceil((skipped + frames) / PIECE)):
@@ -164,7 +165,7 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
         }
         for name, forecast in [*forecasts.items(), ("persistence", past[-1:])]:
             errors = deviation(truth, forecast) / case.speed
-            row = {"label": f"{label}: {LABELS.get(name, name).lower()}"}
+            row: dict[str, Any] = {"label": f"{label}: {LABELS.get(name, name).lower()}"}
             row |= {"rmsd_period": errors[: math.ceil(period)].mean(), "rmsd": errors.mean()}
             if name in models:
                 row["strouhal"] = diameter / (case.speed * period * settings.every)
