@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks._case import Case, Job
 
-SIDE, PIXELS, PARTICLES, FRAMES, STEP = 20.0, 500, 10_000, 30, 4.0
+SIDE, PIXELS, PARTICLES, FRAMES, STEP = 20.0, 500, 10_000, 20, 4.0
 PIXEL = SIDE / PIXELS
 LATE = slice(FRAMES // 2, FRAMES - 4)
 OPENLPT = {"search": 6, "spacing": 30, "grid": 21, "loops": 4, "reduced": 1}

@@ -73,7 +73,7 @@ def _soloff(points: np.ndarray, pixels: np.ndarray, image_shape: tuple[int, int]
     # Two planes cannot tell Z² from 1. Such terms stay zero, or they would bend the space between.
     kept = [0, 1, 2, 3]
     for term in range(len(kept), len(SOLOFF_POWERS)):
-        own = abs(np.linalg.qr(terms[:, [*kept, term]], mode="r")[-1, -1])
+        own = abs(np.linalg.qr(terms[:, [*kept, term]]).R[-1, -1])
         if own > FLAT * np.sqrt(len(points)):
             kept.append(term)
     coefficients = np.zeros((len(SOLOFF_POWERS), 2))

@@ -54,7 +54,8 @@ def _polynomial(terms: np.ndarray, axis: int, planes: np.ndarray, *image_shape: 
     """`terms` has a coefficient and three powers in each row, for x and then for y."""
     powers, rows = np.unique(terms[..., 1:].reshape(-1, 3).astype(int), axis=0, return_inverse=True)
     coefficients = np.zeros((len(powers), 2))
-    np.add.at(coefficients, (rows.reshape(2, -1), [[0], [1]]), terms[..., 0])
+    for pixel, own in enumerate(rows.reshape(2, -1)):
+        np.add.at(coefficients[:, pixel], own, terms[pixel, :, 0])
     # Move the polynomial's origin between the reference planes, where searches should start.
     centre = np.eye(3)[axis] * planes.mean()
     moved: dict[tuple[int, int, int], np.ndarray] = {}

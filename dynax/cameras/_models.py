@@ -1,6 +1,7 @@
 """Maps from points (X, Y, Z) to pixels (x, y). The first pixel's middle is at x = y = 0."""
 
 import abc
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
@@ -35,8 +36,11 @@ def monomials(points: Float[Numbers, "*batch 3"], powers: Powers) -> Float[Numbe
 class Camera(eqx.Module):
     """A calibrated camera. Its numbers are array leaves, and take the precision of the points."""
 
-    image_shape: eqx.AbstractVar[tuple[int, int] | None]
-    """Rows and columns, if the calibration records them."""
+    if TYPE_CHECKING:  # a field or a property in each model
+
+        @property
+        def image_shape(self) -> tuple[int, int] | None:
+            """Rows and columns, if the calibration records them."""
 
     def project(self, points: Float[ArrayLike, "*batch 3"]) -> Float[Array, "*batch 2"]:
         with precision_of(points, self):

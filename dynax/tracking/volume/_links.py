@@ -30,10 +30,9 @@ def first_links(
     """
     if not len(before) or not len(after):
         return np.full(len(before), -1)
-    count = min(MOST_PARTNERS, len(after))
-    near = KDTree(after).query(before, range(1, count + 1), distance_upper_bound=reach)[1]
+    near = np.asarray(KDTree(after).query(before, MOST_PARTNERS, distance_upper_bound=reach)[1])
     row, place = np.nonzero(near < len(after))
-    partner = np.asarray(near)[row, place]
+    partner = near[row, place]
     step = after[partner] - before[row]
     rivals = (np.bincount(row, minlength=len(before))[row] - 0.9) / (4.2 * reach**3)
 

@@ -83,7 +83,7 @@ def _walk(optics: Optics, table: Array, source: Array, pixels: Float[Array, "n 2
     line, images = _line_of_sight(optics, table.shape, source, pixels)
     others = (source + 1 + np.arange(count - 1, dtype=np.int32)) % count
     images = jnp.moveaxis(images[:, others], -1, 1)  # power, x or y, camera, ray
-    slopes = images[:-1] * np.arange(len(NODES) - 1, 0, -1, np.float32)[:, None, None, None]
+    slopes = images[:-1] * np.arange(len(NODES) - 1, 0, -1, dtype=np.float32)[:, None, None, None]
     # Perspective makes a line fastest at one of its ends.
     speeds = jnp.hypot(*jnp.maximum(*(jnp.abs(_polynomial(slopes, end)) for end in (-1.0, 1.0))))
     lengths = 2 * speeds.max(axis=0)
@@ -112,7 +112,7 @@ def _walk(optics: Optics, table: Array, source: Array, pixels: Float[Array, "n 2
 
     def advance(number: Array, best: Array) -> Array:
         step = jnp.minimum(number * block + np.arange(block, dtype=np.int32)[:, None], steps)
-        cost = sum(list(examine(held(2 * step / steps - 1))[0]))
+        cost = functools.reduce(jnp.add, list(examine(held(2 * step / steps - 1))[0]))
         # With the step in the low bits, a plain minimum also says where it is.
         bits = (cost * (2**14 / MISS / count)).astype(jnp.int32) << STEP_BITS
         return jnp.minimum(best, held(bits | step.astype(jnp.int32)).min(axis=0))

@@ -72,4 +72,4 @@ def is_repeat(
     spacing = centre_and_spacing(points[:: len(points) // 512 + 1], len(points))[1]
     radius = times * np.clip(0.05 * spacing, 1.7 * sigma, 12 * sigma)
     near = nearest(points, points[start:], NEIGHBOURS, radius).index
-    return ((near >= 0) & (near < np.arange(start, len(points))[:, None])).any(axis=1)
+    return np.asarray(((near >= 0) & (near < np.arange(start, len(points))[:, None])).any(axis=1))

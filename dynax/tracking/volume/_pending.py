@@ -81,4 +81,5 @@ def extend_back(
     history = np.concatenate([starts.history[:, 1:], found.position[:, None]], axis=1)
     starts = select(starts._replace(history=history), is_found)
     added = select(found, is_found), starts.identity, np.ones(len(starts.identity), bool)
-    return Pending(pending.frame, *join(tuple(pending[1:4]), added), residual), starts
+    known = pending.particles, pending.identity, pending.is_confirmed
+    return Pending(pending.frame, *join(known, added), residual), starts

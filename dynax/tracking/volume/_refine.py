@@ -45,7 +45,7 @@ class _View(NamedTuple):
 
 
 class Patches(NamedTuple):
-    index: Int[Array, "pixel camera n"]
+    place: Int[Array, "pixel camera n"]
     """Into the flattened images."""
     x: Float[Array, "pixel camera n"]
     """From the spot's middle."""
@@ -146,7 +146,7 @@ def _refine(
 
     def add(residual: Array, pieces: Patches, brightness: Array) -> Array:
         light = held(pieces.spot * held(brightness * gain * together))
-        return residual.at[pieces.index].add(
+        return residual.at[pieces.place].add(
             light, mode="promise_in_bounds", wrap_negative_indices=False
         )
 
@@ -170,7 +170,7 @@ def _refine(
         number = turn % used
         own, view = held((group(groups._replace(**changed), number), group(views, number)))
         before = cover(view, own)
-        left = held(take(residual, before.index)) * (1 / gain)
+        left = held(take(residual, before.place)) * (1 / gain)
         left -= before.spot * own.brightness * (1 - together)
         new = held(_step(optics, view, own, before, left, turn // used >= judge_from, lenient))
 
@@ -191,7 +191,7 @@ def _view(optics: Optics, position: Float[Array, "3 n"]) -> _View:
     return _View(position, next(seen), next(seen), shape_at(optics, position.T))
 
 
-def _shift(view: _View, move: Float[Array, "3 n"]) -> Float[Array, "camera 2 n"]:
+def _shift(view: _View, move: Float[Any, "3 n"]) -> Float[Array, "camera 2 n"]:
     return sum(view.jacobian[:, :, axis] * move[axis] for axis in range(3))  # pyright: ignore
 
 

@@ -36,7 +36,7 @@ class Region(NamedTuple):
         return (2 * (points - self.centre) / (self.high - self.low)).clip(-1, 1)
 
     def holds(self, points: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, " n"]:
-        return ((points >= self.low) & (points <= self.high)).all(axis=1)
+        return np.asarray(((points >= self.low) & (points <= self.high)).all(axis=1))
 
 
 def views(
@@ -65,25 +65,15 @@ def common_view(
         if not (np.isfinite(volume).all() and (volume[:, 0] < volume[:, 1]).all()):
             raise InputError("the volume must run from low to high along each of X, Y and Z")
         centre = volume.mean(axis=1)
-    for _ in range(8):
-        pixels, jacobian = (part[0].astype(float) for part in views(cameras, centre[None]))
-        if not np.isfinite(jacobian).all():
-            raise InputError("the cameras do not look at one place; check their calibrations")
-        strengths = np.linalg.svd(jacobian.reshape(-1, 3), compute_uv=False)
-        if strengths[-1] < PARALLEL * strengths[0]:
-            raise InputError(
-                "the cameras all look along the same line, so they cannot tell depth; "
-                "check that no calibration is given twice"
-            )
-        miss = (np.array(shape[::-1]) - 1) / 2 - pixels
-        centre = centre + np.linalg.lstsq(jacobian.reshape(-1, 3), miss.ravel())[0]
+    centre, jacobian = _meeting_point(cameras, shape, centre)
     pixel = 1 / np.linalg.svd(jacobian, compute_uv=False).mean()
+    depth = np.sqrt(len(cameras)) / np.linalg.svd(jacobian.reshape(-1, 3), compute_uv=False)[-1]
 
     # A polynomial folds back far from its target, so only the part around the centre counts.
-    reach = min(0.7 * np.sqrt(len(cameras)) / strengths[-1], 2 * pixel) * np.hypot(*shape)
+    reach = min(0.7 * depth, 2 * pixel) * np.linalg.norm(shape)
     box = np.stack([centre - reach, centre + reach], axis=1) if volume is None else volume
     for _ in range(2):
-        grid = np.stack(np.meshgrid(*np.linspace(*box.T, GRID).T, indexing="ij"), -1)
+        grid = np.stack(np.meshgrid(*np.linspace(box[:, 0], box[:, 1], GRID).T, indexing="ij"), -1)
         seen, slopes = views(cameras, grid.reshape(-1, 3))
         is_alike = np.abs((slopes * jacobian).sum((2, 3)) / (jacobian**2).sum((1, 2)) - 1.7) < 1.4
         is_seen = (in_image(seen, shape) & is_alike).all(axis=1).reshape(grid.shape[:-1])
@@ -98,3 +88,23 @@ def common_view(
             box = box.clip(volume[:, :1], volume[:, 1:])
     metric = np.linalg.cholesky(1.5 * np.einsum("cpi,cpj->ij", jacobian, jacobian) / len(cameras))
     return Region(*(np.asarray(part, np.float32) for part in (*box.T, pixel, metric)))
+
+
+def _meeting_point(
+    cameras: Sequence[Camera], shape: Sequence[int], start: Float[np.ndarray, "3"]
+) -> tuple[Float[np.ndarray, "3"], Float[np.ndarray, "camera 2 3"]]:
+    """The point nearest to the middle of every image, and the derivatives of its pixels."""
+    point, jacobian = start, np.empty(0)
+    for _ in range(8):
+        pixels, jacobian = (part[0].astype(float) for part in views(cameras, point[None]))
+        if not np.isfinite(jacobian).all():
+            raise InputError("the cameras do not look at one place; check their calibrations")
+        miss = (np.array(shape[::-1]) - 1) / 2 - pixels
+        step, _, _, strengths = np.linalg.lstsq(jacobian.reshape(-1, 3), miss.ravel())
+        if strengths[-1] < PARALLEL * strengths[0]:
+            raise InputError(
+                "the cameras all look along the same line, so they cannot tell depth; "
+                "check that no calibration is given twice"
+            )
+        point = point + step
+    return point, jacobian

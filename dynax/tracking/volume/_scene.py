@@ -100,7 +100,7 @@ class Scene:
             return
         optics = improve_shape(self.optics, chosen, self.residual)
         count, now = len(chosen.track), self.particles
-        ratio = np.array([typical(own) for own in chosen.brightness.T]) ** (count / (count + 20))
+        ratio = np.array([*map(typical, chosen.brightness.T)], np.float32) ** (count / (count + 20))
         ratio = np.maximum(ratio, optics.least_gain / optics.gain)
         noise = measure_noise(self.residual, optics.gain)
         self.optics = optics.but(gain=optics.gain * ratio, noise=noise)
@@ -152,10 +152,10 @@ def alive(particles: Particles) -> Particles:
     return select(particles, particles.brightness[:, 0] > 0)
 
 
-def typical(brightness: Float[np.ndarray, " n"]) -> np.floating:
+def typical(brightness: Float[np.ndarray, " n"]) -> float:
     """Half of the light is in brighter spots, so any number of faint ghosts hardly changes it."""
     ordered = np.sort(brightness)
-    return ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)]
+    return float(ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)])
 
 
 def measure_noise(

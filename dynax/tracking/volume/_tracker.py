@@ -230,7 +230,7 @@ class Tracker:
         self, scene: Scene, expected: np.ndarray, single: np.ndarray, guides: np.ndarray
     ) -> Particles:
         """Give the new particles to tracks that were lost near them, and to single points."""
-        tracks, found, pixel = self._tracks, scene.particles, self.optics.region.pixel
+        tracks, found, pixel = self._tracks, scene.particles, float(self.optics.region.pixel)
         track = found.track.copy()
         is_free = np.ones(len(tracks.length), bool)
         is_free[track[track >= 0]] = False
