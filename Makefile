@@ -24,13 +24,21 @@ lint: install $(VENV)/installed-lint
 	$(VENV)/bin/pyright --pythonpath $(VENV)/bin/python
 	$(VENV)/bin/lint-imports
 
-bench: install $(VENV)/installed-bench$(if $(CUDA),-gpu) $(VENV)-finitewave/installed
-	FINITEWAVE_PYTHON=$(VENV)-finitewave/bin/python $(VENV)/bin/python -m benchmarks
+PEERS := finitewave openlpt
+bench: install $(VENV)/installed-bench$(if $(CUDA),-gpu) $(PEERS:%=$(VENV)-%/installed)
+	FINITEWAVE_PYTHON=$(VENV)-finitewave/bin/python OPENLPT_PYTHON=$(VENV)-openlpt/bin/python \
+		$(VENV)/bin/python -m benchmarks
 
 # It needs an older NumPy than JAX allows.
 $(VENV)-finitewave/installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet finitewave==0.9.3
+	touch $@
+
+# Its tracker needs none of the many packages that its interface does.
+$(VENV)-openlpt/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-deps openlpt==2.2.5 numpy
 	touch $@
 
 $(VENV)/bin/pip:

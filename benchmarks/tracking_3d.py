@@ -72,12 +72,10 @@ class _Scored:
         found = [Points(n, rows[:, 0].astype(int), rows[:, 2:]) for n, rows in enumerate(frames)]
         truth = [Points(n, np.arange(PARTICLES), points) for n, points in enumerate(paths())]
         scores = score(found, truth, PIXEL)
-        errors = [1 - scores.matched[LATE].mean(), scores.ghosts[LATE].mean()]
-        print(
-            f"missed {errors[0]:.5f}, ghosts {errors[1]:.5f}, error {scores.error[LATE].mean() / PIXEL:.3f} px",
-            file=sys.stderr,
-        )
-        return np.array([sum(errors)])
+        missed, ghosts = 1 - scores.matched[LATE].mean(), scores.ghosts[LATE].mean()
+        error = scores.error[LATE].mean() / PIXEL
+        print(f"  missed {missed:.3%}, ghosts {ghosts:.3%}, error {error:.3f} px", file=sys.stderr)
+        return np.array([missed + ghosts, error])
 
 
 def ours() -> Job:
