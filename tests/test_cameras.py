@@ -99,7 +99,7 @@ def test_triangulation_with_two_to_six_cameras_in_a_batch_and_under_grad(float64
     change = np.random.default_rng(2).normal(size=pixels.shape)
     slope = jax.grad(lambda step: locate(noisy + step * change).points[1:].sum())(0.0)
     ends = [locate(noisy + step * change).points[1:].sum() for step in (-1e-4, 1e-4)]
-    assert slope == pytest.approx((ends[1] - ends[0]) / 2e-4, rel=1e-6)
+    assert float(slope) == pytest.approx(float(ends[1] - ends[0]) / 2e-4, rel=1e-6)
 
 
 def test_cameras_of_different_models_triangulate_together():

@@ -191,7 +191,7 @@ def test_the_command_names_what_is_wrong(refuse, recording):
     refuse(f"{recording} --volume 1 0 0 1 0 1", "from low to high")
     frames = np.load("3.npy")
     np.save("3.npy", frames[::-1])
-    refuse(recording, "out of step")
+    refuse(recording, "camera 4 does not see the particles that the others do")
     np.save("3.npy", frames[:-1])
     refuse(recording, "frame counts differ")
     np.save("3.npy", frames[:, 1:])

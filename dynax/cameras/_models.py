@@ -1,7 +1,7 @@
 """Maps from points (X, Y, Z) to pixels (x, y). The first pixel's middle is at x = y = 0."""
 
 import abc
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
 import jax
@@ -37,10 +37,8 @@ class Camera(eqx.Module):
     """A calibrated camera. Its numbers are array leaves, and take the precision of the points."""
 
     if TYPE_CHECKING:  # a field or a property in each model
-
-        @property
-        def image_shape(self) -> tuple[int, int] | None:
-            """Rows and columns, if the calibration records them."""
+        image_shape: ClassVar[tuple[int, int] | None]
+        """Rows and columns, if the calibration records them."""
 
     def project(self, points: Float[ArrayLike, "*batch 3"]) -> Float[Array, "*batch 2"]:
         with precision_of(points, self):

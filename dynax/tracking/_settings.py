@@ -19,7 +19,7 @@ USUAL_DIAMETER = 7.0
 
 
 def fit_detector(
-    images: Sequence[Shaped[np.ndarray, "y x"]],
+    images: Sequence[Shaped[np.ndarray, "y x"]] | Shaped[np.ndarray, "frames y x"],
     diameter: float | None = None,
     threshold: float | None = None,
     **settings: Any,

@@ -211,13 +211,22 @@ def _matches(optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...], rays
 
 
 def _agreement(
-    optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...], rays: int = RAYS
+    optics: Optics,
+    peaks: Sequence[Peaks],
+    size: tuple[int, ...],
+    rays: int = RAYS,
+    only: int | None = None,
 ) -> _Agreement:
-    """Chance is measured by moving the images in a way that no move in space can undo."""
+    """Chance is measured by moving the images in a way that no move in space can undo.
+
+    With `only`, just that camera's image moves, which tells whether it agrees with the others.
+    """
     jacobian = views(optics.cameras, optics.region.centre[None])[1].reshape(-1, 3)
     apart = np.random.default_rng(0).normal(size=len(jacobian))
     apart -= jacobian @ np.linalg.lstsq(jacobian, apart)[0]
     apart = (apart * 5 * optics.tolerance / np.linalg.norm(apart) * size[0] ** 0.5).reshape(-1, 2)
+    if only is not None:
+        apart = 1.5 * optics.tolerance * np.outer(np.arange(size[0]) == only, [1, 1])
     moved = [frame._replace(pixel=frame.pixel + apart[frame.camera]) for frame in peaks]
     real, chance = (_matches(optics, frames, size, rays) for frames in (peaks, moved))
     found, expected = (np.searchsorted(np.sort(m.scatter), SCATTERS) for m in (real, chance))
@@ -242,15 +251,16 @@ def _check_order(
 ) -> None:
     """Say why the images do not fit the cameras. Of many, only swaps and shifts are tried."""
     spots = np.mean([(frame.camera == 0).sum() for frame in peaks])
-    # In a symmetric rig, the particles near its mirror plane agree even in swapped cameras.
-    if given.is_real and given.excess > 0.1 * spots:
+    # In a symmetric rig, up to a fifth of the spots agree even in swapped cameras, among as many
+    # that agree by chance.
+    if given.is_real and given.excess > (0.1 if given.chance < 0.2 else 0.4) * spots:
         return
     usual = np.arange(size[0])
     orders = [np.array(order) for order in itertools.permutations(usual)][1:]
     if size[0] > 4:
         shifts = [np.roll(usual, n) for n in usual[1:]]
         orders = [order for order in orders if (order != usual).sum() == 2] + shifts + [usual[::-1]]
-    best, most = None, 2 * given.excess * given.is_real
+    best, most = None, 1.5 * given.excess * given.is_real
     for order in orders:
         renamed = [frame._replace(camera=order[frame.camera]) for frame in peaks]
         agreement = _agreement(optics, renamed, size, RAYS // 3)
@@ -267,6 +277,16 @@ def _check_order(
             "may be swapped, out of step, or moved since their calibration; check the files, or "
             "allow a larger tolerance"
         )
+    # True matches of the other cameras often find some peak in one that shows something else.
+    if size[0] > 3:
+        each = [_agreement(optics, peaks, size, only=camera) for camera in range(size[0])]
+        worst, middle = np.argsort([own.excess for own in each])[[0, size[0] // 2]]
+        is_apart = each[middle].is_real and each[middle].excess > 2 * each[worst].excess
+        if is_apart and not each[worst].is_real:
+            raise InputError(
+                f"camera {worst + 1} does not see the particles that the others do: it may be out "
+                "of step, or moved since its calibration; check its files, or leave it out"
+            )
 
 
 def _corrected(optics: Optics, matches: Matches) -> Optics | None:
