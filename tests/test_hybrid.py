@@ -8,6 +8,7 @@ import dynax
 from dynax import InputError, nn
 from dynax.analysis import lyapunov_spectrum
 from dynax.forecast import Hybrid, Phases, attention_map, fit_hybrid
+from dynax.forecast._hybrid_judge import best_of, cost
 
 KEY = jax.random.key(0)
 
@@ -70,6 +71,27 @@ def test_assimilates(exact):
     guess = exact.start(truth[:1] + 0.01)
     fit = dynax.assimilate(exact, noisy, observe=exact.output, state=guess, iterations=60)
     assert rms(fit.fitted, truth) < rms(noisy, truth)
+
+
+def test_returns_to_the_data_from_far_outside(exact):
+    """The true maps diverge from anywhere outside 0 to 1."""
+    forecast = exact.predict(np.array([[[0.3, 40.0, 0.4, -3.0, 0.5, 0.6]]]), 30)
+    assert np.abs(np.asarray(forecast) - 0.5).max() < 0.8
+
+
+def test_prefers_a_model_that_stays_bounded():
+    """A rotation that grows by 0.2% a step forecasts better than one that shrinks by 0.3%."""
+    angles = 0.3 * np.arange(400)
+    run = np.stack([np.sin(angles), np.cos(angles)], -1)
+    model = fit_hybrid(run, 1, latent="linear", memory=1, steps=0, key=KEY)
+    growing, shrinking = (
+        eqx.tree_at(
+            lambda m: m.ecrf.observation.weights, model, factor * model.ecrf.observation.weights
+        )
+        for factor in (1.002, 0.997)
+    )
+    assert cost(growing, [run]) < cost(shrinking, [run])
+    assert best_of([growing, shrinking], [run]) is shrinking
 
 
 def test_attends_to_what_can_reach_the_forecast(exact):

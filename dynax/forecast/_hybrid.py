@@ -1,11 +1,9 @@
 """The autoencoder with an eCRF between its halves (Herzog 2021), as a stepper."""
 
 import dataclasses
-import functools
-import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -24,16 +22,12 @@ from dynax.core import (
     scan_steps,
 )
 from dynax.forecast._forecaster import AbstractForecaster, Frame, Frames
+from dynax.forecast._hybrid_layout import Layout, as_masks, check_grid
 from dynax.nn import (
     ECRF,
     AbstractPotential,
-    Dense,
-    LocalNetwork,
-    Neighbours,
     PatchAutoencoder,
-    Products,
     Sequential,
-    base_features,
     for_loops,
     from_patches,
     to_patches,
@@ -42,77 +36,6 @@ from dynax.training import load_model, save_model
 
 Patches = Float[Array, "*sites values"]
 Latents = Float[Array, "memory *sites channels"]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Layout:
-    """The sizes from which a hybrid is built. `fit_hybrid` describes them."""
-
-    fields: int
-    space: tuple[int, ...]
-    periodic: tuple[bool, ...]
-    latent: Literal["ecrf", "linear"]
-    block: int
-    memory: int
-    patch: int
-    channels: int
-    radius: int
-    width: int
-    depth: int
-    masks: int = 0
-    products: tuple[tuple[int, ...], ...] = ()
-    """For each draft and then the eCRF: its products, their degree, and the possible factors."""
-    learned: bool = False
-    states: int = 1
-    observed: tuple[int, ...] = ()
-    """The fields from which it starts, unless those are all."""
-    glimpse: int = 0
-    """How many frames of them it reads."""
-
-    @property
-    def sites(self) -> tuple[int, ...]:
-        return tuple(math.ceil(size / self.patch) for size in self.space)
-
-    @property
-    def area(self) -> int:
-        return self.patch ** len(self.space)
-
-    @property
-    def values(self) -> int:
-        return self.area * self.block * self.fields
-
-    @property
-    def context(self) -> int:
-        return self.area * self.masks + 2 * self.periodic.count(False)
-
-    def ecrf(self, key: PRNGKeyArray) -> ECRF:
-        is_linear, draft, network = self.latent == "linear", None, None
-        blank = functools.partial(
-            ECRF.blank,
-            self.channels,
-            self.periodic,
-            memory=self.memory,
-            features=[Neighbours(self.radius)] if is_linear else base_features(self.radius),
-            context=self.context,
-        )
-        stages = [
-            Products(jnp.zeros((count, degree), jnp.int32), jnp.zeros(factors, jnp.float32))
-            for count, degree, factors in self.products
-        ]
-        for products in stages[:-1]:
-            draft = blank(products=products, draft=draft)
-        if self.learned:
-            inputs = self.memory * self.channels + self.context
-            network = LocalNetwork(inputs, self.width, self.depth, self.periodic, key=key)
-        products = stages[-1] if stages else None
-        return blank(states=self.states, products=products, draft=draft, network=network)
-
-    def reader(self, key: PRNGKeyArray) -> Sequential | None:
-        if not self.observed:
-            return None
-        inputs = self.area * self.glimpse * len(self.observed) + self.context
-        body = LocalNetwork(inputs, self.width, self.depth, self.periodic, key=key)
-        return Sequential((body, Dense(self.width, self.memory * self.values, gain=0, key=key)))
 
 
 class HybridState(NamedTuple):
@@ -135,8 +58,10 @@ class Hybrid(AbstractForecaster):
     ecrf: ECRF
     reader: Sequential | None
     """Estimates all fields from the recent frames of some."""
-    temperature: Float[Array, ""]
-    """Multiplies an ensemble member's noise, since real errors last for more than one step."""
+    bounds: Float[Array, "2 channels"]
+    """The least and the greatest latent that a step may return."""
+    noise: Float[Array, ""]
+    """Multiplies an ensemble member's deviations. `calibrate` sets it."""
 
     @classmethod
     def blank(cls, layout: Layout, dt: Parameter, key: PRNGKeyArray) -> "Hybrid":
@@ -150,7 +75,10 @@ class Hybrid(AbstractForecaster):
             key=keys[0],
         )
         mask = np.zeros((layout.masks, *layout.space), np.float32)
-        centre, scale, mask, temperature = map(jnp.asarray, (0 * ones, ones, mask, ones[0]))
+        bounds = np.outer([-np.inf, np.inf], np.ones(layout.channels)).astype(np.float32)
+        centre, scale, mask, bounds, noise = map(
+            jnp.asarray, (0 * ones, ones, mask, bounds, ones[0])
+        )
         # Pyright takes the abstract `history` for a field.
         return cls(  # pyright: ignore[reportCallIssue]
             layout=layout,
@@ -161,7 +89,8 @@ class Hybrid(AbstractForecaster):
             autoencoder=autoencoder,
             ecrf=layout.ecrf(keys[1]),
             reader=layout.reader(keys[2]),
-            temperature=temperature,
+            bounds=bounds,
+            noise=noise,
         )
 
     @property
@@ -186,7 +115,8 @@ class Hybrid(AbstractForecaster):
         else:
             key, now = jax.random.split(jax.random.wrap_key_data(bits))
             bits = jax.random.key_data(key)
-            latest = self.ecrf.sample(now, latents, self.context, self.temperature)
+            latest = self.ecrf.sample(now, latents, self.context, self.noise)
+        latest = jnp.clip(latest, *self.bounds.astype(latest.dtype))
         return HybridState(jnp.concatenate([latents[1:], latest[None]]), bits)
 
     def loop(self, state: HybridState, adjoint: Adjoint) -> Loop:
@@ -290,9 +220,6 @@ class Hybrid(AbstractForecaster):
         """A copy whose eCRF has one more log-potential, of the standardised latents."""
         return dataclasses.replace(self, ecrf=self.ecrf.with_potential(potential))
 
-    def with_noise_times(self, factor: float) -> "Hybrid":
-        return dataclasses.replace(self, temperature=self.temperature * factor)
-
     def save(self, folder: str | Path, *, force: bool = False) -> None:
         """Write the folder that `Hybrid.load` reads."""
         description = {"hybrid": dataclasses.asdict(self.layout)}
@@ -330,27 +257,3 @@ class Hybrid(AbstractForecaster):
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
-
-
-def check_grid(layout: Layout) -> None:
-    if len(layout.periodic) != len(layout.space):
-        raise InputError(
-            f"the grid {layout.space} has {len(layout.space)} axes, but `periodic` is for "
-            f"{len(layout.periodic)}"
-        )
-    for size, is_ring in zip(layout.space, layout.periodic, strict=True):
-        if is_ring and size % layout.patch:
-            raise InputError(
-                f"patches of {layout.patch} cells must divide a ring, not one of {size}"
-            )
-
-
-def as_masks(mask: ArrayLike | None, space: tuple[int, ...]) -> Float[np.ndarray, "masks *space"]:
-    masks = np.zeros((0, *space)) if mask is None else np.asarray(mask, float)
-    masks = masks[None] if masks.shape == space else masks
-    if masks.shape[1:] != space or not masks.ndim or not np.isfinite(masks).all():
-        raise InputError(
-            f"a mask must be finite, and have the grid's shape {space} or one axis more in front; "
-            f"this one has shape {masks.shape}"
-        )
-    return masks

@@ -11,17 +11,15 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from dynax._errors import InputError
 from dynax.core import cast_floats, precision_of, require_count, require_positive
-from dynax.forecast._hybrid import Hybrid, Layout, as_masks, check_grid
+from dynax.forecast._hybrid import Hybrid
+from dynax.forecast._hybrid_judge import best_of
+from dynax.forecast._hybrid_layout import Layout, as_masks, check_grid, sized
 from dynax.forecast._hybrid_phases import Trainer
 from dynax.forecast._series import Run, Series, as_runs, field_scales
-from dynax.forecast._windows import Augment, Split, split_runs
+from dynax.forecast._windows import Augment, reach, split_runs
 
-MEMORY, PLANE_MEMORY = 10, 2
-MOST_NEIGHBOUR_VALUES = 200
 DRAFTS = 2
 PRODUCTS, PLANE_PRODUCTS = 700, 32
-MOST_PLANE_SITES = 4096
-MOST_CHANNELS, MOST_VECTOR_CHANNELS = 32, 64
 BATCH_SITES = 2048
 GLIMPSE = 10
 PRECISE = 1e-4
@@ -126,9 +124,9 @@ def fit_hybrid(
         masks=len(masks),
     )
     check_grid(layout)
-    layout = _sized(layout, runs, memory, patch, channels, radius)
+    layout = sized(layout, runs, memory, patch, channels, radius)
     history = layout.memory * block
-    data = _split(runs, history, block)
+    data = split_runs(runs, history, block)
     seen = _observed(observed, fields, phases.reader)
     if products is None:
         products = PLANE_PRODUCTS if is_plane else PRODUCTS
@@ -138,7 +136,7 @@ def fit_hybrid(
     with precision_of(runs):
         first, second = jax.random.split(key)
         trainer = Trainer(data, batch, learning_rate, second, progress, augment)
-        model = _standardised(Hybrid.blank(layout, dt * block, first), data.training.frames, masks)
+        model = _standardised(Hybrid.blank(layout, dt * block, first), data.training, masks)
         model = trainer.autoencoder(model, phases.autoencoder)
         model = trainer.closed_form(model, products if latent == "ecrf" else 0, degree, drafts)
         models = [model]
@@ -146,11 +144,13 @@ def fit_hybrid(
             models.append(trainer.features(model, phases.features))
         if trainer.error > PRECISE and phases.end_to_end:
             models.append(trainer.end_to_end(models[-1], phases.end_to_end, rollout))
-        model = min(models, key=trainer.cost) if len(models) > 1 else model
+        model = best_of(models, data.held_out)
+        model = trainer.bounded(model) if latent == "ecrf" else model
         model = trainer.likelihood(model, phases.likelihood, states)
-        model = trainer.tempered(model) if phases.likelihood else model
         if seen:
-            glimpse = max(history, min(GLIMPSE, data.training.reach(0) // 2))
+            glimpse = max(
+                history, min(GLIMPSE, reach(data.training, 0) // 2, reach(data.held_out, 0))
+            )
             model = trainer.reader(model, seen, glimpse, phases.reader)
     # As in a loaded model, float64 stays NumPy's until it meets data.
     return jax.tree.map(lambda x: np.asarray(x) if x.dtype == np.float64 else x, model)
@@ -161,59 +161,6 @@ def _phases(steps: int | Phases) -> Phases:
         return Phases(*(require_count("steps", count, least=0) for count in steps))
     steps = require_count("steps", steps, least=0)
     return Phases(*(math.ceil(share * steps) for share in (0.5, 1, 0.25, 0.15, 0.5)))
-
-
-def _sized(
-    layout: Layout,
-    runs: list[Run],
-    memory: int | None,
-    patch: int | None,
-    channels: int | None,
-    radius: int | None,
-) -> Layout:
-    """With the sizes that were given, and others that suit the data."""
-    axes = len(layout.space)
-    if patch is None and axes == 2:
-        rings = [size for size, ring in zip(layout.space, layout.periodic, strict=True) if ring]
-        wanted = max(2, math.ceil(math.sqrt(math.prod(layout.space) / MOST_PLANE_SITES)))
-        fitting = [n for n in range(1, 2 * wanted + 1) if math.gcd(*rings) % n == 0]
-        layout = dataclasses.replace(layout, patch=min(fitting, key=lambda n: abs(n - wanted)))
-    if channels is None:
-        channels = min(layout.values, MOST_CHANNELS if axes else MOST_VECTOR_CHANNELS)
-    if radius is None:
-        radius = _radius(runs, layout, channels) if axes == 1 else 1
-    window = (2 * require_count("radius", radius, least=0) + 1) ** axes
-    if memory is None:
-        # Most runs must leave something to forecast, and a lone one much more.
-        lengths = [len(run) // layout.block for run in runs]
-        affordable = PLANE_MEMORY if axes == 2 else MOST_NEIGHBOUR_VALUES // (window * channels)
-        limits = (int(np.median(lengths)) // 2, sum(lengths) // 8, affordable)
-        memory = max(1, min(MEMORY, *limits))
-    return dataclasses.replace(layout, memory=memory, channels=channels, radius=radius)
-
-
-def _radius(runs: list[Run], layout: Layout, channels: int) -> int:
-    """On a line: a few times the distance over which the fields stay alike."""
-    run = max(runs, key=len)
-    run = run[:: max(1, len(run) // 500)].astype(float)
-    run = (run - run.mean(0)) / (run.std((0, 2), keepdims=True) + np.finfo(float).tiny)
-    size, square = run.shape[-1], np.mean(run**2)
-    gaps = range(1, size // 2)
-    alike = next((d for d in gaps if np.mean(run[..., d:] * run[..., :-d]) < square / 2), size)
-    radius = math.ceil(4 * alike / layout.patch)
-    return max(min(radius, (layout.sites[0] - 1) // 2, MOST_NEIGHBOUR_VALUES // (6 * channels)), 1)
-
-
-def _split(runs: list[Run], history: int, block: int) -> Split:
-    data = split_runs(runs, history, block)
-    if len(data.training.firsts(history, block)) < 4 or not len(
-        data.held_out.firsts(history, block)
-    ):
-        raise InputError(
-            f"the series is too short: forecasting {block} frames from {history} takes at least 4 "
-            "such windows to learn from and one to check by; record more, or lower memory or block"
-        )
-    return data
 
 
 def _observed(observed: Sequence[int] | None, fields: int, steps: int) -> tuple[int, ...]:
@@ -227,7 +174,8 @@ def _observed(observed: Sequence[int] | None, fields: int, steps: int) -> tuple[
     return seen if len(seen) < fields else ()
 
 
-def _standardised(model: Hybrid, frames: Run, masks: np.ndarray) -> Hybrid:
+def _standardised(model: Hybrid, runs: list[Run], masks: np.ndarray) -> Hybrid:
+    frames = np.concatenate(runs)
     if not np.ptp(frames, axis=0).any():
         raise InputError("the series does not change in time, so there is nothing to learn")
     centre, scale = field_scales([frames])

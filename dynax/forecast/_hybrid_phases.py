@@ -15,8 +15,10 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from dynax._errors import SimulationError
 from dynax.core import cast_floats
 from dynax.forecast._forecaster import Frames
-from dynax.forecast._hybrid import Hybrid, HybridState, Latents
-from dynax.forecast._windows import Augment, Split, Windows
+from dynax.forecast._hybrid import Hybrid, HybridState
+from dynax.forecast._hybrid_judge import cost
+from dynax.forecast._series import Run, windows
+from dynax.forecast._windows import Augment, Split, count_windows, random_windows, reach
 from dynax.nn import ECRF, FittedECRF, fit_ecrf, fit_noise
 from dynax.training import Settings, train
 
@@ -25,11 +27,12 @@ Scalar = Float[Array, ""]
 EXAMPLE_SITES = 200_000
 """The sites in all examples of the closed-form fit."""
 MOST_EXAMPLES = 30_000
-JUDGED_STARTS, JUDGED_STEPS, JUDGED_SITES = 16, 200, 200_000
 VALIDATION_BATCHES = 8
 CHECKS = 8
 DRAFT_GAIN = 0.2
 """A draft doubles the work of a step, so it must lower the log of the error by this much."""
+ROOM = 0.25
+"""How far a latent may go beyond either end of its range in the data, as a share of that range."""
 CONSISTENCY = 0.3
 """The weight of the latents' error and of the reconstruction's, beside the forecast's."""
 
@@ -51,7 +54,7 @@ class Trainer:
         layout = model.layout
         if layout.channels >= layout.values:
             return model
-        blocks = self.data.training.some(0, model.block, _examples(model))
+        blocks = jnp.asarray(windows(self.data.training, model.block, _examples(model)))
         rows = np.asarray(jax.vmap(model.patches)(blocks), float).reshape(-1, layout.values)
         variances, axes = np.linalg.eigh(rows.T @ rows / len(rows))
         projection = jnp.asarray(axes[:, ::-1][:, : layout.channels], model.centre.dtype)
@@ -65,18 +68,21 @@ class Trainer:
         def rebuilt(networks: PyTree) -> Hybrid:
             return eqx.tree_at(_halves, model, networks)
 
-        return self._trained(rebuilt, _halves(model), loss, (0, model.block), steps)
+        return self._trained(rebuilt, _halves(model), loss, model.block, steps)
 
     def closed_form(self, model: Hybrid, products: int, degree: int, drafts: int) -> Hybrid:
         """With the autoencoder frozen: induce features, and solve for their weights.
 
         The result is then the draft of a new model, for as long as that forecasts much better.
         """
-        examples = self._encoded(model)
+        examples = _encoded(model, self.data.training)
 
         def holding(ecrf: ECRF) -> Hybrid:
             layout = dataclasses.replace(model.layout, products=_product_shapes(ecrf))
             return dataclasses.replace(model, layout=layout, ecrf=ecrf)
+
+        def judge(ecrf: ECRF) -> float:
+            return cost(holding(ecrf), self.data.held_out)
 
         def fitted(draft: ECRF | None) -> FittedECRF:
             return fit_ecrf(
@@ -85,14 +91,14 @@ class Trainer:
                 model.context,
                 products=products,
                 degree=degree,
-                judge=lambda ecrf: self.cost(holding(ecrf)),
+                judge=judge,
                 seed=int(jax.random.bits(self._next_key())),
             )
 
         best = fitted(None)
         for _ in range(0 if best.ecrf.products is None else drafts):
             new = fitted(best.ecrf)
-            if self.cost(holding(new.ecrf)) > self.cost(holding(best.ecrf)) - DRAFT_GAIN:
+            if judge(new.ecrf) > judge(best.ecrf) - DRAFT_GAIN:
                 break
             best = new
         self.whitener, self.error = best.whitener, best.error
@@ -112,13 +118,17 @@ class Trainer:
 
     def end_to_end(self, model: Hybrid, steps: int, rollout: int) -> Hybrid:
         """Train all of it in a closed loop, on the error of the decoded frames."""
-        rollout = min(rollout, *(part.reach(model.history) // model.block for part in self.data))
+        rollout = min(rollout, *(reach(part, model.history) // model.block for part in self.data))
 
         def loss(model: Hybrid, frames: Frames) -> Scalar:
             latents, memory = model.encode(frames), model.layout.memory
             truth = jax.vmap(model.patches)(frames.reshape(len(latents), -1, *frames.shape[1:]))
             decode = jax.vmap(lambda latent: model.autoencoder.decode(latent, model.context))
-            forecast = _roll_out(model, HybridState(latents[:memory], None), rollout, unroll=True)
+            # Outside a compiled loop, a CPU takes the gradient several times faster.
+            states = [HybridState(latents[:memory], None)]
+            for _ in range(rollout):
+                states.append(model.step(states[-1]))
+            forecast = jnp.stack([state.latents[-1] for state in states[1:]])
             errors = jax.vmap(_distance)(decode(forecast), truth[memory:])
             if model.autoencoder.encoder is not None:
                 # These keep the latents those of the frames, which the eCRF's noise assumes.
@@ -133,7 +143,7 @@ class Trainer:
 
     def likelihood(self, model: Hybrid, steps: int, states: int) -> Hybrid:
         """Maximise the exact likelihood and the prior over α(x), β and the hidden states."""
-        ecrf = fit_noise(model.ecrf, *self._encoded(model), model.context)
+        ecrf = fit_noise(model.ecrf, *_encoded(model, self.data.training), model.context)
         model = dataclasses.replace(model, ecrf=ecrf)
         if not steps:
             return model
@@ -142,7 +152,7 @@ class Trainer:
         # Hidden states must differ from the start, or they would stay alike.
         nudge = jax.random.normal(self._next_key(), weights.shape, weights.dtype)
         nudge = nudge / math.sqrt(10 * weights.shape[1]) if states > 1 else None
-        examples = len(self.data.training.firsts(model.history, model.block))
+        examples = count_windows(self.data.training, model.history + model.block)
         values = math.prod(model.layout.sites) * model.layout.channels
 
         def constants(model: Hybrid) -> PyTree:
@@ -162,25 +172,17 @@ class Trainer:
         def loss(model: Hybrid, frames: Frames) -> Scalar:
             return -(model.log_likelihood(frames) + model.ecrf.log_prior() / examples) / values
 
-        start, window = (constants(model), of_cues(model), nudge), (model.history, model.block)
+        start, window = (constants(model), of_cues(model), nudge), model.history + model.block
         options = {"optimiser": "adam", "learning_rate": 2e-2}
         return self._trained(rebuilt, start, loss, window, steps, **options)
 
-    def tempered(self, model: Hybrid) -> Hybrid:
-        """Scale the members' noise, so they stray from the forecast as far as the truth does."""
-        windows = self._judged(model)
-        keys = jax.random.split(self._next_key(), len(windows))
-        truth, forecast = _forecasts(model, windows, None)
-        errors, strays = (
-            np.sqrt(np.mean(np.square(other - forecast), tuple(range(2, forecast.ndim))))
-            for other in (truth, _forecasts(model, windows, keys)[1])
-        )
-        # Once either has saturated, their ratio says nothing.
-        is_telling = (errors < 0.3) & (strays < 0.3) & (errors > 0) & (strays > 0)
-        if not is_telling.any():
-            return model
-        ratio = np.median(errors[is_telling] / strays[is_telling])
-        return model.with_noise_times(float(ratio))
+    def bounded(self, model: Hybrid) -> Hybrid:
+        """Keep the closed loop near the latents on which the non-linear features were fitted."""
+        latents = np.concatenate([_encoded(model, part)[1] for part in self.data])
+        latents = latents.reshape(-1, model.layout.channels)
+        room = ROOM * np.ptp(latents, axis=0)
+        bounds = np.stack([latents.min(0) - room, latents.max(0) + room])
+        return dataclasses.replace(model, bounds=jnp.asarray(bounds))
 
     def reader(self, model: Hybrid, observed: tuple[int, ...], glimpse: int, steps: int) -> Hybrid:
         """Train a network to estimate the other fields from the last frames of some."""
@@ -194,23 +196,7 @@ class Trainer:
         def rebuilt(reader: PyTree) -> Hybrid:
             return dataclasses.replace(model, layout=layout, reader=reader)
 
-        return self._trained(rebuilt, reader, loss, (glimpse - 1, 1), steps)
-
-    def cost(self, model: Hybrid) -> float:
-        """The mean logarithm of the error along closed-loop forecasts of held-out frames."""
-        truth, forecast = map(np.asarray, _forecasts(model, self._judged(model), None))
-        gaps = np.nan_to_num(forecast, nan=1e3).clip(-1e3, 1e3) - truth
-        squares = np.mean(gaps**2, tuple(range(2, gaps.ndim)))
-        return float(np.log(squares + np.finfo(squares.dtype).tiny).mean() / 2)
-
-    def _judged(self, model: Hybrid) -> Windows:
-        affordable = max(JUDGED_SITES // (JUDGED_STARTS * math.prod(model.layout.sites)), 8)
-        reach = self.data.held_out.reach(model.history) // model.block
-        steps = min(JUDGED_STEPS, affordable, max(1, 2 * reach // 3))
-        return self.data.held_out.some(model.history, steps * model.block, JUDGED_STARTS)
-
-    def _encoded(self, model: Hybrid) -> tuple[Array, Array]:
-        return _encode(model, self.data.training.some(model.history, model.block, _examples(model)))
+        return self._trained(rebuilt, reader, loss, glimpse, steps)
 
     def _next_key(self) -> PRNGKeyArray:
         self.key, key = jax.random.split(self.key)
@@ -260,7 +246,7 @@ class Trainer:
             return eqx.tree_at(networks, shifted, own, is_leaf=lambda node: node is None)
 
         start = (networks(model), jnp.zeros_like(model.ecrf.observation.weights[0]))
-        window, rate = (model.history, ahead * model.block), pace * self.learning_rate
+        window, rate = model.history + ahead * model.block, pace * self.learning_rate
         try:
             return self._trained(rebuilt, start, loss, window, steps, learning_rate=rate)
         except SimulationError:
@@ -273,7 +259,7 @@ class Trainer:
         rebuilt: Callable[[PyTree], Hybrid],
         start: PyTree,
         loss: Callable[[Hybrid, Frames], Scalar],
-        window: tuple[int, int],
+        window: int,
         steps: int,
         **options: Any,
     ) -> Hybrid:
@@ -291,8 +277,8 @@ class Trainer:
         trained = train(
             start,
             lambda parameters, frames, key: loss(rebuilt(parameters), frames),
-            self.data.training.stream(*window, self.augment),
-            self.data.held_out.some(*window, VALIDATION_BATCHES * self.batch),
+            random_windows(self.data.training, window, self.augment),
+            jnp.asarray(windows(self.data.held_out, window, VALIDATION_BATCHES * self.batch)),
             settings,
             key=self._next_key(),
             progress=self.progress,
@@ -319,30 +305,12 @@ def _distance(a: Array, b: Array) -> Scalar:
     return jnp.sqrt(jnp.mean((a - b) ** 2) + jnp.finfo(a.dtype).eps ** 2)
 
 
-def _roll_out(model: Hybrid, state: HybridState, steps: int, unroll: bool = False) -> Latents:
-    """Unlike `simulate` it can be unrolled, which makes a CPU's gradient several times faster."""
-
-    def advance(state: HybridState, _: None) -> tuple[HybridState, Array]:
-        state = model.step(state)
-        return state, state.latents[-1]
-
-    return jax.lax.scan(advance, state, length=steps, unroll=unroll)[1]
+def _encoded(model: Hybrid, runs: list[Run]) -> tuple[Array, Array]:
+    """Examples of the past latents, and of the next."""
+    return _encode(model, jnp.asarray(windows(runs, model.history + model.block, _examples(model))))
 
 
 @eqx.filter_jit
-def _encode(model: Hybrid, windows: Array) -> tuple[Array, Array]:
-    latents = jax.vmap(model.encode)(windows)
+def _encode(model: Hybrid, examples: Array) -> tuple[Array, Array]:
+    latents = jax.vmap(model.encode)(examples)
     return latents[:, :-1], latents[:, -1]
-
-
-@eqx.filter_jit
-def _forecasts(model: Hybrid, windows: Array, keys: PRNGKeyArray | None) -> tuple[Array, Array]:
-    """The truth and the forecast of each window, as standardised patches."""
-
-    def of_one(frames: Frames, key: PRNGKeyArray | None) -> tuple[Array, Array]:
-        blocks = frames[model.history :].reshape(-1, model.block, *frames.shape[1:])
-        latents = _roll_out(model, model.start(frames[: model.history], key), len(blocks))
-        forecast = jax.vmap(lambda y: model.autoencoder.decode(y, model.context))(latents)
-        return jax.vmap(model.patches)(blocks), forecast
-
-    return jax.vmap(of_one)(windows, keys)
