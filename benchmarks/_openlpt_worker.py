@@ -56,7 +56,7 @@ def main(folder: Path) -> None:
     pyopenlpt.run(str(folder / "run.txt"))
     seconds, tables = time.perf_counter() - start, [np.empty((0, 5))]
     for kind in ("LongTrackActive", "LongTrackInactive", "ExitTrack"):
-        for path in folder.rglob(f"{kind}_*.csv"):
+        for path in folder.glob(f"ConvergeTrack/{kind}_*.csv"):
             if rows := path.read_text().splitlines()[1:]:
                 table = np.loadtxt(rows, delimiter=",", usecols=range(5), ndmin=2)
                 table[:, 0] += 10**7 * len(tables)

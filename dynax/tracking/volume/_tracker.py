@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
+from scipy.spatial import KDTree
 
 from dynax._errors import InputError
 from dynax.tracking._assign import assign
@@ -204,7 +205,9 @@ class Tracker:
         old = select(scene.particles, tracks.length[scene.particles.track] >= 2)
         before = tracks.history[old.track, -1]
         steps = np.concatenate([old.position - before, np.full((1, 3), np.nan, np.float32)])
-        return steps[nearest(before, tracks.history[single, -1], NEIGHBOURS).index]
+        # Ghosts lie far from any track, where cell lists are slow and a tree is not.
+        tree = KDTree(before, balanced_tree=False)
+        return steps[tree.query(tracks.history[single, -1], NEIGHBOURS)[1]]
 
     def _probed(self, scene: Scene, single: np.ndarray, guides: np.ndarray) -> Particles:
         """Try the neighbours' steps on the residual, which finds spots that show no peak."""
