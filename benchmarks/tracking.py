@@ -6,6 +6,10 @@ exact points both linkers are all but optimal, so the errors must agree.
 """
 
 import functools
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +22,7 @@ PIXELS_PER_SPOT, POINT_SPACING = 500, 10.0
 MAX_STEP = 4.0
 # trackpy's fewest wrong links in a search over these settings, on movies of other seeds.
 LOCATE = {"diameter": 5, "separation": 3, "noise_size": 1, "minmass": 45}
+PROCESSES = {"trackpy, one process": 1, "trackpy, all cores": "auto"}
 
 
 def paths(count: int, side: float, frames: int, seed: int) -> np.ndarray:
@@ -102,10 +107,48 @@ def movie_case(name: str, side: int, frames: int) -> Case:
     spots = side**2 // PIXELS_PER_SPOT
     peers = {
         label: functools.partial(prepare, functools.partial(trackpy_track, processes=processes))
-        for label, processes in (("trackpy, one process", 1), ("trackpy, all cores", "auto"))
+        for label, processes in PROCESSES.items()
     }
     work = f"{frames} frames of {side}² with {spots} spots, with compilation"
     return Case(name, work, spots * frames, lambda: prepare(dynax_track), peers, is_training=True)
+
+
+def trackpy_command(folder: str, processes: str, out: str) -> None:
+    """What a user of trackpy would run. Unlike `dynax track`, it draws no figure."""
+    import tifffile
+
+    images = tifffile.imread(sorted(Path(folder).glob("*.tif")))
+    trackpy_track(images, int(processes) if processes.isdigit() else processes).to_csv(out)
+
+
+def command_case(name: str, side: int, frames: int) -> Case:
+    def prepare(*arguments: str) -> Job:
+        import pandas
+        import tifffile
+
+        folder, (images, truth) = tempfile.TemporaryDirectory(), movie(side, frames, seed=0)
+        Path(folder.name, "in").mkdir()
+        for number, image in enumerate(images):
+            tifffile.imwrite(Path(folder.name, "in", f"{number:04}.tif"), image)
+
+        def job() -> _Scored:
+            out = Path(folder.name, "tracks.csv")
+            command = [sys.executable, "-m", *(a.format(folder.name) for a in arguments), out]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            return _Scored(pandas.read_csv(out), truth)
+
+        job()  # whatever a first run keeps, such as compiled code, the timed one may use
+        return job
+
+    ours = f"dynax track {{}}/in --diameter {LOCATE['diameter']} --max-step {MAX_STEP} --gap 0"
+    peers = {
+        label: functools.partial(prepare, "benchmarks.tracking", "{}/in", str(processes))
+        for label, processes in PROCESSES.items()
+    }
+    spots = side**2 // PIXELS_PER_SPOT
+    work = f"{frames} files of {side}² with {spots} spots, from the shell to a table"
+    dynax = functools.partial(prepare, *ours.split(), "--force", "--out")
+    return Case(name, work, spots * frames, dynax, peers, is_training=True)
 
 
 def link_case(name: str, count: int, frames: int, strategies: tuple[str, ...]) -> Case:
@@ -127,6 +170,11 @@ def link_case(name: str, count: int, frames: int, strategies: tuple[str, ...]) -
 
 CASES = [
     movie_case("tracking-2d", 1024, 100),
+    command_case("tracking-command-large", 1024, 100),
+    command_case("tracking-command-tiny", 256, 10),
     link_case("linking-10k", 10_000, 10, ("numba",)),
     link_case("linking-100k", 100_000, 10, ()),
 ]
+
+if __name__ == "__main__":
+    trackpy_command(*sys.argv[1:])
