@@ -1,5 +1,6 @@
 """What each part of the eCRF adds: `python -m benchmarks._hybrid_ablations`."""
 
+import math
 import sys
 import time
 
@@ -7,11 +8,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from dynax.forecast import Hybrid, fit_hybrid
-from dynax.forecast._hybrid_fit import Phases
-from dynax.forecast._skill import frames_within
+from dynax.forecast import Hybrid, Phases, fit_hybrid
+from dynax.forecast._skill import frames_within, scaled_errors
 from dynax.studies._chaos_runs import Case, Data, draw_data
-from dynax.studies._horizons import _errors, _lyapunov_times
 from dynax.studies._lorenz96 import TaylorLorenz96
 from dynax.systems import KuramotoSivashinsky, Lorenz96
 
@@ -20,30 +19,46 @@ CASES = [
     Case("lorenz96", "", Lorenz96(), 32, LORENZ, LORENZ, 1.64, 0.35, ""),
     Case("kuramoto-sivashinsky", "", FLAME[0], 64, FLAME, FLAME, 0.043, 0.07, ""),
 ]
-MEAN_ONLY = Phases(features=1000, end_to_end=250)
-VARIANTS = {
-    "linear": {"latent": "linear", "steps": 0},
-    "linear, 4 channels": {"latent": "linear", "channels": 4, "steps": Phases(end_to_end=500)},
-    "base features": {"products": 0, "steps": 0},
-    "learned features": {"products": 0, "steps": MEAN_ONLY},
-    "induction": {"drafts": 0, "steps": 0},
-    "induction and drafts": {"steps": 0},
+LONGEST = 26
+"""In Lyapunov times."""
+HALVED = {
+    "lorenz96": {"block": 4, "channels": 2, "memory": 2},
+    "kuramoto-sivashinsky": {"patch": 4, "channels": 2},
 }
-SPREADS = {
-    "α(x)": {"drafts": 0, "steps": Phases(likelihood=150)},
-    "two hidden states": {"drafts": 0, "steps": Phases(likelihood=150), "states": 2},
-}
+"""Autoencoders with half as many values in the latent as in the frames."""
+
+
+def variants(case: Case) -> dict[str, dict]:
+    halved = HALVED[case.key] | {"steps": Phases(autoencoder=300), "batch": 16}
+    noise = {"drafts": 0, "steps": Phases(likelihood=150), "batch": 16}
+    return {
+        "linear": {"latent": "linear", "steps": 0},
+        "base features": {"products": 0, "steps": 0},
+        "induction": {"drafts": 0, "steps": 0},
+        "halved, linear": halved | {"latent": "linear"},
+        "halved, induction": halved | {"drafts": 0},
+        "α(x)": noise,
+        "two hidden states": noise | {"states": 2},
+        "learned features": {"products": 0, "steps": Phases(features=1000), "batch": 16},
+        "induction and drafts": {"steps": 0},
+    }
 
 
 def horizon(model: Hybrid, case: Case, data: Data) -> float:
-    return _lyapunov_times(case, frames_within(_errors(model, case, data), case.threshold))
+    """Ever longer forecasts, until most have failed."""
+    for frames in map(case.frames_in, (LONGEST / 4, LONGEST)):
+        forecasts = model.predict_each(data.pasts, frames)
+        errors = scaled_errors(data.futures[:, :frames], forecasts, np.ones(1))
+        if (median := np.median(frames_within(errors, case.threshold))) < frames:
+            break
+    return float(median) * case.dt * case.exponent
 
 
 def likelihood(model: Hybrid, data: Data) -> float:
-    """In nats for each standardised value, at ten moments of each test run."""
+    """In nats for each value of the latent, at ten moments of each test run."""
     windows = np.concatenate(np.split(data.pasts, 10, axis=1))
     each = eqx.filter_jit(lambda model: jax.vmap(model.log_likelihood)(windows))(model)
-    return float(each.mean()) / windows[0, 0].size
+    return float(each.mean()) / math.prod(model.layout.sites) / model.layout.channels
 
 
 def uncoupled(model: Hybrid) -> Hybrid:
@@ -58,9 +73,9 @@ def uncoupled(model: Hybrid) -> Hybrid:
 
 def main(names: list[str]) -> None:
     for case in (case for case in CASES if case.key in names or not names):
-        data = draw_data(case, 100, 5000, case.frames_in(26), jax.random.key(0))
+        data = draw_data(case, 100, 5000, case.frames_in(LONGEST), jax.random.key(0))
         print(f"{case.key}: horizon in Lyapunov times, log-likelihood, CPU seconds to fit")
-        for name, options in (VARIANTS | SPREADS).items():
+        for name, options in variants(case).items():
             began, key = time.process_time(), jax.random.key(0)
             model = fit_hybrid(list(data.training), case.dt, periodic=True, key=key, **options)
             seconds = time.process_time() - began

@@ -142,28 +142,64 @@ def test_many_short_runs_in_blocks():
     assert rms(model.predict(runs[0, :10], 7), runs[0, 10:17]) < 1e-8
 
 
-def test_trains_a_plane_end_to_end_and_starts_from_one_field():
+def test_networks_learn_what_the_base_features_cannot():
+    """Two fields on a ring, coupled by a product. The autoencoder has a channel to spare."""
+    frames = [np.random.default_rng(0).uniform(-1, 1, (330, 2, 6)).astype(np.float32)]
+    for _ in range(2):
+        u, v = frames[-1].swapaxes(0, 1)
+        frames.append(np.stack([v * np.roll(u, 1, -1), u], 1))
+    runs, sizes = np.stack(frames, 1), {"radius": 1, "channels": 3, "width": 8, "depth": 1}
+    options = {"steps": Phases(features=400, end_to_end=50), "batch": 16, "learning_rate": 2e-2}
+    model = fit_hybrid(list(runs[30:]), 1, periodic=True, products=0, key=KEY, **sizes, **options)
+    forecasts = model.predict_each(runs[:30, :1], 2)
+    assert rms(forecasts, runs[:30, 1:]) < 0.2 * runs[:30, 1:, 0].std()
+
+
+def waves(mask):
     """Steep waves run round a cylinder, hidden by a mask. The second field is the first's past."""
     time, y, x = np.ogrid[:120, :8, :7]
-    mask = np.broadcast_to((x[0] == 3) & (y[0] < 4), (8, 7))
     wave = np.tanh(2 * np.sin(0.45 * time - np.pi * y / 4 + 0.4 * x)) * ~mask
-    series = np.stack([wave[2:], wave[:-2]], 1).astype(np.float32)
-    sizes = {"memory": 1, "channels": 6, "width": 8, "depth": 1, "rollout": 1, "products": 0}
-    steps = Phases(autoencoder=100, end_to_end=100, reader=300)
-    model = fit_hybrid(
-        series[:100],
-        1,
-        periodic=[True, False],
-        mask=mask,
-        observed=[0],
-        steps=steps,
-        key=KEY,
-        **sizes,
-    )
+    return np.stack([wave[2:], wave[:-2]], 1).astype(np.float32)
+
+
+WALL = (np.arange(7) == 3) & (np.arange(8)[:, None] < 4)
+
+
+@pytest.fixture(scope="module")
+def plane():
+    sizes = {"memory": 1, "channels": 6, "width": 8, "depth": 1, "products": 0}
+    steps = Phases(autoencoder=100, reader=300)
+    options = {"periodic": [True, False], "mask": WALL, "observed": [0], "batch": 16}
+    return fit_hybrid(waves(WALL)[:100], 1, steps=steps, key=KEY, **options, **sizes)
+
+
+def test_compresses_a_plane_and_starts_from_one_field(plane):
+    series = waves(WALL)
     past = series[95:105].copy()
     past[:, 1] = np.nan
-    assert rms(model.predict(past, 6), series[105:111]) < 0.2 * series.std()
-    np.testing.assert_array_equal(model.recent(past), model.recent(past[:, :1]))
+    assert rms(plane.predict(past, 6), series[105:111]) < 0.2 * series.std()
+    np.testing.assert_array_equal(plane.recent(past), plane.recent(past[:, :1]))
+
+
+def test_moves_with_its_mask(plane):
+    past, moved = waves(WALL)[:10], plane.on_grid(WALL.shape, np.roll(WALL, 4, 0))
+    expected = np.roll(plane.predict(past, 6), 4, 2)
+    told, untold = (rms(m.predict(np.roll(past, 4, 2), 6), expected) for m in (moved, plane))
+    assert told < 1e-4 and untold > 1e-3
+
+
+def test_attention_is_the_slope_of_the_reconstruction_error(plane, float64):
+    model, frame = plane.from_all_fields(), waves(WALL)[:1].astype(float)
+
+    @jax.jit
+    @jax.vmap
+    def error(given):
+        wide = dynax.core.cast_floats(model, given.dtype)
+        return jnp.abs(wide.decode(wide.encode(given)[0]) - frame).mean()
+
+    steps = 1e-7 * np.eye(frame.size).reshape(-1, *frame.shape)
+    slopes = np.maximum(error(frame + steps) - error(frame - steps), 0).reshape(frame.shape)
+    np.testing.assert_allclose(attention_map(model, frame), slopes / slopes.max(), atol=1e-4)
 
 
 @pytest.mark.parametrize(

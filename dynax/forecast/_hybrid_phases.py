@@ -16,6 +16,7 @@ from dynax._errors import SimulationError
 from dynax.core import cast_floats
 from dynax.forecast._forecaster import Frames
 from dynax.forecast._hybrid import Hybrid, HybridState
+from dynax.forecast._hybrid_growth import grown, with_induced
 from dynax.forecast._hybrid_judge import cost
 from dynax.forecast._series import Run, windows
 from dynax.forecast._windows import Augment, Split, count_windows, random_windows, reach
@@ -77,12 +78,8 @@ class Trainer:
         """
         examples = _encoded(model, self.data.training)
 
-        def holding(ecrf: ECRF) -> Hybrid:
-            layout = dataclasses.replace(model.layout, products=_product_shapes(ecrf))
-            return dataclasses.replace(model, layout=layout, ecrf=ecrf)
-
         def judge(ecrf: ECRF) -> float:
-            return cost(holding(ecrf), self.data.held_out)
+            return cost(with_induced(model, ecrf), self.data.held_out)
 
         def fitted(draft: ECRF | None) -> FittedECRF:
             return fit_ecrf(
@@ -102,13 +99,13 @@ class Trainer:
                 break
             best = new
         self.whitener, self.error = best.whitener, best.error
-        return holding(best.ecrf)
+        return with_induced(model, best.ecrf)
 
     def features(self, model: Hybrid, steps: int) -> Hybrid:
         """With the autoencoder frozen: add a network's features, and train for one step ahead."""
         if not steps:
             return model
-        wider = self._grown(model, learned=True)
+        wider = grown(model, self._next_key(), learned=True)
 
         def loss(model: Hybrid, frames: Frames) -> Scalar:
             latents = model.encode(frames)
@@ -147,7 +144,7 @@ class Trainer:
         model = dataclasses.replace(model, ecrf=ecrf)
         if not steps:
             return model
-        model = self._grown(model, states=states)
+        model = grown(model, self._next_key(), states=states)
         weights, factor = model.ecrf.observation.weights, model.ecrf.observation.factor
         # Hidden states must differ from the start, or they would stay alike.
         nudge = jax.random.normal(self._next_key(), weights.shape, weights.dtype)
@@ -201,26 +198,6 @@ class Trainer:
     def _next_key(self) -> PRNGKeyArray:
         self.key, key = jax.random.split(self.key)
         return key
-
-    def _grown(self, model: Hybrid, **sizes: Any) -> Hybrid:
-        """With a network, whose weights θ are zero; or with copies of its hidden state."""
-        layout = dataclasses.replace(model.layout, **sizes)
-        blank = cast_floats(layout.ecrf(self._next_key()), model.centre.dtype)
-
-        def filled(new: Array, old: Array) -> Array:
-            widths = [(0, 0)] + [
-                (0, n - m) for n, m in zip(new.shape[1:], old.shape[1:], strict=True)
-            ]
-            return jnp.asarray(np.broadcast_to(np.pad(old, widths), new.shape))
-
-        def terms(ecrf: ECRF) -> PyTree:
-            return ecrf.observation, ecrf.pairwise, ecrf.hidden
-
-        ecrf = eqx.tree_at(terms, blank, jax.tree.map(filled, terms(blank), terms(model.ecrf)))
-        network = blank.network if model.ecrf.network is None else model.ecrf.network
-        kept = {"products": model.ecrf.products, "draft": model.ecrf.draft, "network": network}
-        ecrf = dataclasses.replace(ecrf, **kept)
-        return dataclasses.replace(model, layout=layout, ecrf=ecrf)
 
     def _shifted(self, model: Hybrid, change: Float[Array, "states features channels"]) -> Hybrid:
         """Add to θ a change that is given for uncorrelated features."""
@@ -288,12 +265,6 @@ class Trainer:
 
 def _examples(model: Hybrid) -> int:
     return min(MOST_EXAMPLES, max(16, EXAMPLE_SITES // math.prod(model.layout.sites)))
-
-
-def _product_shapes(ecrf: ECRF | None) -> tuple[tuple[int, ...], ...]:
-    if ecrf is None or ecrf.products is None:
-        return ()
-    return *_product_shapes(ecrf.draft), (*ecrf.products.factors.shape, len(ecrf.products.limit))
 
 
 def _halves(model: Hybrid) -> PyTree:

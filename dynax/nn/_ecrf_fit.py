@@ -15,8 +15,9 @@ from dynax._errors import InputError
 from dynax.core import cast_floats, keeps_precision, require_count
 from dynax.nn._ecrf import ECRF, PRIOR_VARIANCE, Context
 from dynax.nn._ecrf_features import Neighbours, Past, Products
-from dynax.nn._induction import Matrix, RidgePath, induce, multiply
+from dynax.nn._induction import induce, multiply
 from dynax.nn._potentials import Latent
+from dynax.nn._ridge_path import Matrix, RidgePath
 
 Pasts = Float[ArrayLike, "examples memory *sites channels"]
 Targets = Float[ArrayLike, "examples *sites channels"]

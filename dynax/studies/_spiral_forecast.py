@@ -66,11 +66,11 @@ SETTINGS: dict[Scale, Settings] = {
     ),
     "cpu": Settings(
         coarsening=4,
-        dt=10,
+        dt=25,
         training=Runs(count=3, transient=1000, duration=2400),
         test=Runs(count=3, transient=2000, duration=2400),
-        steps=Phases(features=5000, end_to_end=1400, reader=800),
-        options={"width": 48, "batch": 1, "learning_rate": 1e-2},
+        steps=Phases(features=4500, end_to_end=1000, reader=700),
+        options={"batch": 1, "learning_rate": 1e-2},
     ),
     "paper": Settings(
         coarsening=1,
@@ -90,7 +90,7 @@ def movies(settings: Settings, split: Split) -> list[Movie]:
     frames, made = round(runs.duration / settings.dt), []
     for seed in trange(runs.count, desc=f"simulating {split} runs", disable=None):
         simulation = Simulation(
-            system=BuenoOrovio(dt=STEP),
+            system=BuenoOrovio(dt=STEP, hard_gates=True),
             shape=(settings.side, settings.side),
             transient=round(runs.transient / STEP),
             every=round(settings.dt / STEP),
@@ -171,8 +171,8 @@ def _report(
         shown, times, curves, xlabel="time", ylabel="divergence of u", yscale="log"
     )
     method = (
-        f"Bueno-Orovio on {settings.side}² cells, seen as means of {settings.coarsening}² every "
-        f"{settings.dt:g} time units. Medians of {len(horizons[first])} forecasts in "
-        f"{settings.test.count} runs that were not trained on"
+        f"Bueno-Orovio with hard gates on {settings.side}² cells, seen as means of "
+        f"{settings.coarsening}² every {settings.dt:g} time units. Medians of "
+        f"{len(horizons[first])} forecasts in {settings.test.count} runs that were not trained on"
     )
     return Report("Forecasting spiral waves (Herzog 2021)", method, rows, figure, "Thesis", tables)
