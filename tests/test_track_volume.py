@@ -209,7 +209,7 @@ def test_four_cameras_of_openlpt(run, real_data):
     assert near(true, found, 0.02) >= 0.995 and near(found, true, 0.02) > 0.995
 
 
-def test_three_cameras_of_myptv(run, real_data):
+def test_three_cameras_of_myptv(run, refuse, real_data):
     folder = real_data / "three-cameras"
     for n, residual in enumerate([0.207, 0.475, 0.500], 1):
         fit = run(f"calibrate --columns x,y,X,Y,Z --out {n}.json", folder / f"cam{n}_cal_points")
@@ -220,3 +220,8 @@ def test_three_cameras_of_myptv(run, real_data):
     scale = [1, 1, 1, 1e3]  # keeps the frames apart
     ours = found[["x", "y", "z", "frame"]] * scale
     assert near(theirs[:, [0, 1, 2, -1]] * scale, ours, 0.5) >= 0.9
+
+    # The target is in view, and its rows of dots agree in part in any order.
+    for n in "123":
+        Path(f"cam{n}").symlink_to(folder / f"cam{n}")
+    refuse("track cam1 cam2 cam3 --cameras 2.json 1.json 3.json", "in the order 2 1 3")

@@ -61,6 +61,10 @@ class _Trial(NamedTuple):
     def particles(self) -> float:
         return self.agreement.excess if self.agreement and self.agreement.is_real else 0.0
 
+    @property
+    def spots(self) -> float:
+        return _spots(self.peaks)
+
 
 def survey(
     frames: Any,
@@ -119,7 +123,9 @@ def survey(
     if background is None and clean.still is not None:
         # Particles that hardly move are part of the still pattern, and must not go with it.
         plain = trial(dataclasses.replace(clean, still=None))
-        best = plain if plain.particles > 1.15 * best.particles else best
+        # A target left in view agrees in part with any cameras, and must not hide their faults.
+        is_minor = plain.spots < 0.6 * best.spots and plain.particles < 0.1 * best.spots
+        best = plain if plain.particles > 1.15 * best.particles and not is_minor else best
     (optics, clean), peaks, agreement = best
     if agreement is None:
         return best.setup
@@ -138,6 +144,11 @@ def survey(
 
 def _spread(length: int, count: int) -> list[int]:
     return np.unique(np.linspace(0, length - 1, count).round().astype(int)).tolist()
+
+
+def _spots(peaks: Sequence[Peaks]) -> float:
+    """In the first camera's average frame."""
+    return sum(int((frame.camera == 0).sum()) for frame in peaks) / max(len(peaks), 1)
 
 
 def _has_light(frame: ArrayLike) -> bool:
@@ -250,10 +261,9 @@ def _check_order(
     optics: Optics, peaks: Sequence[Peaks], size: tuple[int, ...], given: _Agreement
 ) -> None:
     """Say why the images do not fit the cameras. Of many, only swaps and shifts are tried."""
-    spots = np.mean([(frame.camera == 0).sum() for frame in peaks])
     # In a symmetric rig, up to a fifth of the spots agree even in swapped cameras, among as many
     # that agree by chance.
-    if given.is_real and given.excess > (0.1 if given.chance < 0.2 else 0.4) * spots:
+    if given.is_real and given.excess > (0.1 if given.chance < 0.2 else 0.4) * _spots(peaks):
         return
     usual = np.arange(size[0])
     orders = [np.array(order) for order in itertools.permutations(usual)][1:]
