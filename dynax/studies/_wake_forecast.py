@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 from tqdm import tqdm
 
 from dynax.analysis import dominant_period
@@ -27,13 +27,13 @@ class Case(NamedTuple):
     cylinders: int = 1
 
 
-TRAINING = [Case(reynolds, speed) for reynolds in (100, 500, 1000) for speed in (0.02, 0.05)]
+SPEEDS = (0.02, 0.05)
+TRAINING = [Case(reynolds, speed) for reynolds in (100, 500, 1000) for speed in SPEEDS]
 TESTS = {
     "re250": ("Re 250", Case(250, 0.04)),
     "re750": ("Re 750", Case(750, 0.04)),
     "three": ("Three cylinders, Re 750", Case(750, 0.04, 3)),
 }
-"""The settings were tuned on other cases: Re 350 at 0.03, and Re 600 at 0.035."""
 COLUMNS = {
     "strouhal": "True Strouhal number",
     "frequency_error": "Frequency error, %",
@@ -42,6 +42,10 @@ COLUMNS = {
 }
 PIECE = 20
 """Frames that are simulated at once. Equal pieces compile once."""
+FINER = 4
+"""Training runs are recorded this many times a frame, to be replayed at other speeds."""
+DISTURBANCE = 0.1
+"""The largest error that training adds, over the mean speed."""
 NEAR_WAKE = 4
 """Shedding is measured within this many radii behind the first cylinder's centre."""
 
@@ -66,12 +70,12 @@ SETTINGS: dict[Scale, Settings] = {
     "smoke": Settings(
         shape=(36, 104),
         coarsening=4,
-        every=50,
+        every=48,
         transient=1,
         training_frames=20,
         test_frames=20,
         steps=Phases(),
-        options={"memory": 1, "patch": 1},
+        options={"patch": 1},
     ),
     "cpu": Settings(
         shape=(72, 208),
@@ -80,8 +84,8 @@ SETTINGS: dict[Scale, Settings] = {
         transient=40,
         training_frames=300,
         test_frames=200,
-        steps=Phases(features=2000, end_to_end=1000),
-        options={},
+        steps=Phases(features=2000, end_to_end=700),
+        options={"rollout": 6},
     ),
     "paper": Settings(
         shape=(180, 520),
@@ -127,6 +131,36 @@ def wake(case: Case, settings: Settings, frames: int, seed: int) -> Movie:
     return np.concatenate(pieces)[-frames:]
 
 
+def replays(case: Case, settings: Settings) -> list[Movie]:
+    """The same flow at speeds between those of training, each in a run of equal length.
+
+    At one Reynolds number, a flow with k times the velocity runs k times as fast. A model that saw
+    only two speeds would drift to one of them.
+    """
+    fine = dataclasses.replace(settings, every=settings.every // FINER)
+    movie = wake(case, fine, FINER * settings.training_frames, 0)
+    slowest, fastest = (round(FINER * speed / case.speed) for speed in SPEEDS)
+    frames = round(settings.training_frames * SPEEDS[0] / SPEEDS[1])
+    return [movie[::stride][-frames:] * stride / FINER for stride in range(slowest, fastest + 1)]
+
+
+def disturbed(frames: Array, key: PRNGKeyArray) -> Array:
+    """With errors in the first frame, which the model learns to damp.
+
+    The true flux is the same through every cross-section, so the data never show how an error in it
+    decays. Such errors start from zero at the inlet, which is what fixes the speed.
+    """
+    keys, (fields, rows, columns) = jax.random.split(key, 4), frames.shape[1:]
+    flux = jax.random.normal(keys[0], (fields, 1, columns)).cumsum(-1) / math.sqrt(columns)
+    eddies = jax.image.resize(
+        jax.random.normal(keys[1], (fields, 4, 12)), frames.shape[1:], "cubic"
+    )
+    grain = jax.random.normal(keys[2], (fields, rows, columns))
+    error = flux + 0.5 * eddies * jnp.linspace(0, 1, columns) ** 0.5 + 0.2 * grain
+    size = DISTURBANCE * jax.random.uniform(keys[3]) * frames[0, 0].mean()
+    return frames.at[0].add((size * error).astype(frames.dtype))
+
+
 def shedding_period(movie: Movie, settings: Settings) -> float:
     """In frames, from the cross flow just behind the first cylinder. NaN after a blow-up."""
     if not np.isfinite(movie).all():
@@ -147,8 +181,9 @@ def deviation(truth: Movie, forecast: Movie) -> Float[np.ndarray, " time"]:
 def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     settings, methods = SETTINGS[scale], chosen_methods(method, list(LABELS))
     cases = tqdm(TRAINING, desc="simulating", disable=None)
-    training = [wake(case, settings, settings.training_frames, 0) for case in cases]
+    training = [movie for case in cases for movie in replays(case, settings)]
     options = {"periodic": (True, False), "mask": solid_share(TRAINING[0], settings), "products": 0}
+    options |= {"memory": 1, "augment": disturbed}
     models = dict(
         fitted(methods, training, settings.every, settings.steps, {**options, **settings.options})
     )
@@ -180,9 +215,10 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     caption = "The deviation (RMSD) is the velocity's, over the inflow's, averaged in time"
     figure = rollout_figure(shown, times, curves, xlabel="lattice steps", ylabel="RMSD / inflow")
     description = (
-        f"Trained on Re 100, 500 and 1000 at speeds 0.02 and 0.05, and tested at 0.04. A lattice "
-        f"of {settings.shape[0]} × {settings.shape[1]}, seen as means of {settings.coarsening}² "
-        f"cells every {settings.every} steps; forecasts of {times[-1]} steps"
+        f"Trained on Re 100, 500 and 1000 at speeds 0.02 and 0.05, replayed at speeds between, "
+        f"and tested at 0.04. A lattice of {settings.shape[0]} × {settings.shape[1]}, seen as "
+        f"means of {settings.coarsening}² cells every {settings.every} steps; forecasts of "
+        f"{times[-1]} steps"
     )
     table = Table("wake", caption, COLUMNS, rows)
     return Report("Forecasting wakes (Herzog 2021)", description, [], figure, tables=[table])
