@@ -72,9 +72,9 @@ class _Marquardt(NamedTuple):
 
 
 @jax.jit
-def _damped_step(state: _Marquardt) -> Vector:
+def _damped_step(state: _Marquardt, floor: float) -> Vector:
     curvature = state.at.curvature
-    diagonal = jnp.diag(curvature) + 1e-3 * jnp.diag(curvature).mean()
+    diagonal = jnp.diag(curvature) + floor * jnp.diag(curvature).mean()
     step = -jnp.linalg.solve(curvature + state.damping * jnp.diag(diagonal), state.at.slope)
     return state.x + step / jnp.maximum(1, jnp.abs(step).max())
 
@@ -89,17 +89,26 @@ def _judge_step(state: _Marquardt, x: Vector, at: Quadratic) -> _Marquardt:
 
 
 def levenberg_marquardt(
-    evaluate: Callable[[Vector], Quadratic], x: Vector, most: int, tick: Tick = lambda: None
+    evaluate: Callable[[Vector], Quadratic],
+    x: Vector,
+    most: int,
+    tick: Tick = lambda: None,
+    *,
+    floor: float = 1e-3,
+    is_enough: Callable[[Vector], bool] = lambda x: False,
 ) -> tuple[Vector, Scalar]:
-    """The minimum and its cost, for a few unknowns of order one."""
+    """The minimum and its cost, for unknowns of order one.
+
+    Each unknown is damped by its own curvature, plus `floor` times the mean of all.
+    """
 
     def step(state: _Marquardt) -> _Marquardt:
-        trial = _damped_step(state)
+        trial = _damped_step(state, floor)
         return _judge_step(state, trial, evaluate(trial))
 
     at = evaluate(x)
     start = _Marquardt(x, at, jnp.asarray(0.03, x.dtype), jnp.isinf(at.cost))
-    end = iterate(step, start, lambda state: state.done, most, tick)
+    end = iterate(step, start, lambda state: is_enough(state.x) | state.done, most, tick)
     return end.x, end.at.cost
 
 

@@ -1,0 +1,67 @@
+"""Untrained models."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from dynax.discover._formula import Formula
+from dynax.discover._model import Diffusion, Layout, NeuralODE
+from dynax.discover._motion import Motion
+from dynax.discover._network import Network
+from dynax.discover._structures import (
+    AbstractStructure,
+    DivergenceFree,
+    FreeForm,
+    Hamiltonian,
+    Mechanical,
+    Units,
+)
+
+ORDERS = {"divergence-free": 1, "drift": 1, "hamiltonian": 2, "friction": 2, "free": 2, "thesis": 2}
+CONSERVATIVE = ("hamiltonian", "thesis")
+FIRST_FRICTION = 0.1
+DIFFUSION_WIDTH = 8
+
+
+@eqx.filter_jit
+def blank_structure(layout: Layout, key: PRNGKeyArray) -> AbstractStructure:
+    axes, size, keys = layout.axes, len(layout.names), iter(jax.random.split(key))
+
+    def network(inputs: int, outputs: int, degree: int) -> Network:
+        return Network(inputs, outputs, layout.width, layout.depth, degree, key=next(keys))
+
+    match layout.structure:
+        case "formula":
+            return Formula.blank(layout.terms, layout.learned)
+        case "drift" | "free":
+            return FreeForm(network(size, layout.learned, 1))
+        case "divergence-free":
+            return DivergenceFree(network(size, math.comb(size, 2), 2))
+        case "thesis":
+            return Hamiltonian(network(size, 1, 0), None, None)
+    friction = FIRST_FRICTION * jnp.eye(axes, dtype=jnp.float32).ravel()
+    friction = friction if layout.structure == "friction" else None
+    if layout.p_is_velocity:
+        mass = jnp.zeros(axes**2, jnp.float32) if layout.separable else network(axes, axes**2, 1)
+        return Mechanical(network(axes, 1, 2), mass, friction)
+    if layout.separable:
+        return Hamiltonian(network(axes, 1, 2), network(axes, 1, 2), friction)
+    return Hamiltonian(network(size, 1, 2), None, friction)
+
+
+@eqx.filter_jit
+def blank_diffusion(axes: int, key: PRNGKeyArray) -> Diffusion:
+    network = Network(axes, axes**2, DIFFUSION_WIDTH, 1, 1, key=key)
+    return Diffusion(network, jnp.ones(axes, jnp.float32))
+
+
+def sized_model(structure: AbstractStructure, layout: Layout, motion: Motion) -> NeuralODE:
+    """A model with the units and the time step of the data."""
+    value, rate, _ = motion.typical
+    units = Units(value.mean(axis=0), value.std(axis=0), np.sqrt(np.mean(rate**2, axis=0)))  # pyright: ignore
+    dt, symplectic = min(motion.step, motion.data.interval), layout.structure in CONSERVATIVE
+    return NeuralODE(structure, units, layout, dt, motion.step, symplectic=symplectic)

@@ -1,0 +1,66 @@
+"""Fit a model of any size by gradient descent."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from dynax.discover._model import NeuralODE
+from dynax.discover._shooting import Sample, rate_misses, settled_start, with_structure
+from dynax.discover._solve import Adjoint, trajectory_loss
+from dynax.discover._structures import Hamiltonian
+from dynax.discover._windows import Window
+from dynax.training import Settings, train
+
+TOLERANCE = 1e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class RateLoss:
+    penalty: float = 0.0
+    """The weight of |H|."""
+
+    def __call__(self, model: NeuralODE, sample: Sample, key: PRNGKeyArray | None) -> Array:
+        model = _only_structure_learns(model)
+        loss = jnp.sum(rate_misses(model, sample) ** 2)
+        if self.penalty and isinstance(model.structure, Hamiltonian):
+            loss += self.penalty * jnp.abs(model.structure.standard_energy(sample[0], model.units))
+        return loss
+
+
+@dataclasses.dataclass(frozen=True)
+class WindowLoss:
+    adjoint: Adjoint
+    settles: bool
+    """Whether the starts are uncertain enough to be worth solving for."""
+
+    def __call__(
+        self, model: NeuralODE, window: Window, key: PRNGKeyArray | None
+    ) -> Float[Array, ""]:
+        model, steps = _only_structure_learns(model), jnp.asarray(window.times)
+        # The best start minimises the loss, so its own change adds nothing to the gradient.
+        frozen = jax.lax.stop_gradient(model)
+        start = settled_start(frozen, window) if self.settles else jnp.asarray(window.start)
+        times = window.origin + jnp.append(steps[0], steps[1:][window.checks])
+        measured = jnp.where(jnp.asarray(window.is_used)[:, None], window.measured, jnp.nan)
+        measured = jnp.pad(measured, ((1, 0), (0, 0)), constant_values=jnp.nan)
+        options = {"adjoint": self.adjoint, "tolerance": TOLERANCE, "max_steps": 8 * len(steps)}
+        return trajectory_loss(model, start, times, measured, **options)
+
+
+def descend(
+    model: NeuralODE,
+    loss: RateLoss | WindowLoss,
+    data: PyTree,
+    validation: PyTree,
+    settings: Settings,
+    key: PRNGKeyArray,
+    progress: bool,
+) -> NeuralODE:
+    trained = train(model, loss, data, validation, settings, key=key, progress=progress)
+    return with_structure(model, trained.model.structure)
+
+
+def _only_structure_learns(model: NeuralODE) -> NeuralODE:
+    return with_structure(jax.lax.stop_gradient(model), model.structure)

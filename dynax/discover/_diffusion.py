@@ -1,0 +1,63 @@
+"""Learn the diffusion from what a drift leaves unexplained."""
+
+import dataclasses
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from dynax.core import cast_floats
+from dynax.discover._build import blank_diffusion
+from dynax.discover._model import Diffusion, NeuralODE
+from dynax.discover._motion import Motion
+from dynax.discover._network import Network, triangular
+from dynax.discover._trajectories import spread
+from dynax.systems._runge_kutta import RK4, explicit_step
+from dynax.training import Settings, train
+
+STEPS = 32768
+SETTINGS = Settings(steps=300, batch=1024, learning_rate=0.02, optimiser="adam", bfloat16=False)
+LEAST_VARYING = 1000
+"""Fewer steps than this give only a constant."""
+
+
+def with_diffusion(model: NeuralODE, motion: Motion, key: PRNGKeyArray) -> NeuralODE:
+    """The tensor varies in space only for tracks that walk at random.
+
+    Errors in the positions inflate a step's variance by as much as they oppose the steps beside
+    it, so the covariance of those corrects for them.
+    """
+    data = motion.data
+    rows = spread(np.flatnonzero(data.left >= min(2, data.left.max())), STEPS)
+    pairs = np.stack([rows, np.minimum(rows + 1, data.last[rows] - 1)])
+    dt = (data.time[pairs + 1] - data.time[pairs]).astype(data.q.dtype)
+    kicks = (data.q[pairs + 1] - _drifted(model, data.q[pairs], dt)) / np.sqrt(2 * dt[..., None])
+    kicks = np.asarray(kicks)
+    variance = np.mean(kicks[0] ** 2, axis=0) + np.finfo(kicks.dtype).tiny
+    overlap = np.mean(kicks[0] * kicks[1], axis=0) * (pairs[0] != pairs[1]).all()
+    first, second = jax.random.split(key)
+    network = cast_floats(blank_diffusion(data.axes, first), kicks.dtype).network
+    if motion.is_random and len(rows) >= LEAST_VARYING:
+        examples = (model.units.standard(data.q[rows]), kicks[0] / np.sqrt(variance))
+        is_held = np.arange(len(rows)) % 4 == 0
+        parts = ([np.asarray(x)[own] for x in examples] for own in (~is_held, is_held))
+        network = train(network, _surprise, *parts, SETTINGS, key=second).model
+    size = np.sqrt(np.maximum(variance + 2 * overlap, 0))
+    return dataclasses.replace(model, diffusion=Diffusion(network, jnp.asarray(size)))
+
+
+@eqx.filter_jit
+def _drifted(model: NeuralODE, positions: Array, dt: Array) -> Array:
+    def step(position: Array, dt: Array) -> Array:
+        return explicit_step(RK4, model.vector_field, dt, position, 0.0)
+
+    return jax.vmap(jax.vmap(step))(positions, dt)
+
+
+def _surprise(network: Network, example: list[Array], key: PRNGKeyArray | None) -> Array:
+    position, kick = example
+    factor = triangular(network(position), len(kick), positive=True)
+    white = jax.scipy.linalg.solve_triangular(factor, kick, lower=True)
+    return 0.5 * jnp.sum(white**2) + jnp.sum(jnp.log(jnp.diag(factor)))

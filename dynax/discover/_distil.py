@@ -1,0 +1,65 @@
+"""Find the short formulas that a learned field resembles."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from dynax.discover._formula import Formula, evaluate, library
+from dynax.discover._model import NeuralODE
+from dynax.discover._motion import Motion
+from dynax.forecast._sparse import grow, shrink
+
+MOST_TERMS = 7
+"""In one equation."""
+TOLERANCES = (0.2, 0.06, 0.02, 6e-3, 2e-3, 6e-4, 2e-4)
+"""As shares of a rate: how much a term must explain to be kept."""
+
+
+def formulas(model: NeuralODE, motion: Motion) -> Iterator[NeuralODE]:
+    """Sparse regressions on the field at the data's states, the shortest first."""
+    layout, states = model.layout, motion.typical.value.astype(float)
+    terms = library(states, layout.axes, layout.p_is_velocity)
+    matrix = np.stack([evaluate(term, states.T, np) for term in terms], axis=1)
+    rates = np.asarray(_rates(model, states.astype(motion.data.values.dtype)), float)
+    rates = rates[:, -layout.learned :]
+    layout = dataclasses.replace(layout, structure="formula", terms=terms, width=0, depth=0)
+    seen = []
+    for tolerance in TOLERANCES:
+        coefficients = np.stack([_sparse(matrix, rate, tolerance) for rate in rates.T], axis=1)
+        is_used = coefficients != 0
+        if is_used.sum(axis=0).max() > MOST_TERMS:
+            return
+        if is_used.any() and is_used.tolist() not in seen:
+            seen.append(is_used.tolist())
+            values = jnp.asarray(coefficients, motion.data.values.dtype)
+            structure = Formula(values, jnp.asarray(is_used), terms)
+            yield dataclasses.replace(model, structure=structure, layout=layout)
+
+
+def _sparse(
+    matrix: Float[np.ndarray, "samples terms"],
+    rate: Float[np.ndarray, " samples"],
+    tolerance: float,
+) -> Float[np.ndarray, " terms"]:
+    """Greedy choices can be misled in either direction, so the shorter of two results counts."""
+    floor = tolerance**2 * (rate @ rate)
+    grown = np.array(grow(matrix, rate, 3 * MOST_TERMS, floor / 100), int)
+    found = []
+    for pool in (grown, np.arange(matrix.shape[1])):
+        kept = pool[shrink(matrix[:, pool], rate, 0, floor)] if len(pool) else pool
+        coefficients = np.zeros(matrix.shape[1])
+        lengths = np.linalg.norm(matrix[:, kept], axis=0)
+        coefficients[kept] = np.linalg.lstsq(matrix[:, kept] / lengths, rate)[0] / lengths
+        left = np.sum((matrix @ coefficients - rate) ** 2)
+        found.append((left + floor * len(kept), len(found), coefficients))
+    return min(found)[2]
+
+
+@eqx.filter_jit
+def _rates(model: NeuralODE, states: Array) -> Array:
+    return jax.vmap(model.vector_field)(states)

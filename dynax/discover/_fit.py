@@ -1,0 +1,175 @@
+"""Fit one structure to tracks."""
+
+from typing import Literal
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from dynax._errors import InputError
+from dynax.core import cast_floats, precision_of, require_count
+from dynax.discover._build import ORDERS, blank_structure, sized_model
+from dynax.discover._descent import RateLoss, WindowLoss, descend
+from dynax.discover._diffusion import with_diffusion
+from dynax.discover._examples import Examples
+from dynax.discover._least_squares import chunks, least_squares
+from dynax.discover._model import Layout, NeuralODE
+from dynax.discover._motion import Motion
+from dynax.discover._shooting import rate_columns, weights_of, window_columns
+from dynax.discover._solve import Adjoint
+from dynax.discover._structures import AbstractStructure, Equations
+from dynax.discover._trajectories import Trajectories
+from dynax.systems import AbstractODE
+from dynax.training import Settings
+
+Target = Literal["both", "derivatives", "trajectories"]
+
+MOST_WEIGHTS = 2500
+"""For least squares, whose cost grows with their square."""
+RESIDUALS, SAMPLE_CHUNK, WINDOW_CHUNK = 4096, 256, 16
+RATE_ITERATIONS, WINDOW_ITERATIONS = 30, 20
+MANY_SAMPLES, MANY_WINDOWS = 65_536, 8192
+RATE_DESCENT = Settings(steps=2000, batch=256, learning_rate=0.01, bfloat16=False)
+WINDOW_DESCENT = Settings(steps=300, batch=32, learning_rate=0.003, bfloat16=False)
+THESIS_DESCENT = Settings(
+    steps=8000, batch=256, optimiser="adam", check_every=100, patience=15, bfloat16=False
+)
+THESIS_PENALTY = 0.3
+UNCERTAIN = 1e-3
+
+
+def fit(
+    data: Trajectories,
+    structure: str | AbstractODE = "free",
+    *,
+    key: PRNGKeyArray,
+    on: Target | None = None,
+    separable: bool = True,
+    width: int | None = None,
+    depth: int | None = None,
+    window: int = 32,
+    adjoint: Adjoint | None = None,
+    settings: Settings | None = None,
+    progress: bool = False,
+) -> NeuralODE:
+    """Learn a vector field from tracks, in their precision.
+
+    Args:
+        data: From `trajectories` or `from_table`.
+        structure: "hamiltonian", "friction" or "free" for a state of q and p; "drift" or
+            "divergence-free" for q alone; "thesis" for the Hamiltonian network and loss of
+            Herzog (2021); or a `dynax.systems.ODE` with first guesses of its parameters.
+        key: Draws the first weights, and any batches.
+        on: Match "derivatives", or "trajectories" by multiple shooting, or by default one and then
+            the other. Random walks and the thesis's setting use derivatives alone.
+        separable: Whether an energy is a kinetic part of p plus a potential of q.
+        width, depth: The networks' hidden layers.
+        window: The solver's steps in each stretch that is shot.
+        adjoint: Train by gradient descent, through Diffrax with this adjoint. By default up to
+            2500 weights are fitted by least squares, which is faster and more precise.
+        settings: Train by gradient descent, with these settings in each phase.
+        progress: Show a progress bar during gradient descent.
+    """
+    if on not in (None, "both", "derivatives", "trajectories"):
+        raise InputError(f"`on` must be 'both', 'derivatives' or 'trajectories', not {on!r}")
+    examples = Examples(Motion.of(data, order_of(structure, data)), require_count("window", window))
+    options = {"on": on, "adjoint": adjoint, "settings": settings, "progress": progress}
+    with precision_of(data.values):
+        model = untrained(examples.motion, structure, key, separable, width, depth)
+        return on_host(trained(model, examples, key, **options))
+
+
+def untrained(
+    motion: Motion,
+    structure: str | AbstractODE,
+    key: PRNGKeyArray,
+    separable: bool = True,
+    width: int | None = None,
+    depth: int | None = None,
+) -> NeuralODE:
+    name = structure if isinstance(structure, str) else "equations"
+    is_thesis, axes = name == "thesis", motion.data.axes
+    inputs = axes if separable and name in ("hamiltonian", "friction") else len(motion.names)
+    width = (128 if is_thesis else 16 if inputs < 3 else 24) if width is None else width
+    layout = Layout(
+        structure=name,
+        names=motion.names,
+        axes=axes,
+        p_is_velocity=name not in ("thesis", "equations") and motion.p_is_velocity,
+        separable=separable and not is_thesis,
+        width=require_count("width", width),
+        depth=require_count("depth", 2 + is_thesis if depth is None else depth),
+    )
+    law: AbstractStructure = (
+        blank_structure(layout, key) if isinstance(structure, str) else Equations(structure)
+    )
+    return cast_floats(sized_model(law, layout, motion), motion.data.values.dtype)
+
+
+def trained(
+    model: NeuralODE,
+    examples: Examples,
+    key: PRNGKeyArray,
+    *,
+    on: Target | None = None,
+    adjoint: Adjoint | None = None,
+    settings: Settings | None = None,
+    progress: bool = False,
+) -> NeuralODE:
+    motion, layout, keys = examples.motion, model.layout, jax.random.split(key, 3)
+    is_thesis = layout.structure == "thesis"
+    on = on or ("derivatives" if is_thesis or motion.is_random else "both")
+    is_descent = adjoint or settings or is_thesis or len(weights_of(model)[0]) > MOST_WEIGHTS
+    if on != "trajectories" and is_descent:
+        loss, usual = (THESIS_PENALTY, THESIS_DESCENT) if is_thesis else (0.0, RATE_DESCENT)
+        samples = examples.samples(MANY_SAMPLES)
+        model = descend(model, RateLoss(loss), *samples, settings or usual, keys[0], progress)
+    elif on != "trajectories":
+        samples = examples.samples(RESIDUALS // min(layout.learned, 2))
+        pieces = (chunks(own, SAMPLE_CHUNK) for own in samples)
+        model = least_squares(model, rate_columns, *pieces, RATE_ITERATIONS)
+    if on != "derivatives" and is_descent:
+        windows = examples.windows(MANY_WINDOWS)
+        settles = np.any(np.median(windows[0].uncertainty / model.units.scale, 0) > UNCERTAIN)
+        loss = WindowLoss(adjoint or "checkpointed", bool(settles))
+        model = descend(model, loss, *windows, settings or WINDOW_DESCENT, keys[1], progress)
+    elif on != "derivatives":
+        pieces = (chunks(own, WINDOW_CHUNK) for own in examples.windows(RESIDUALS // 32))
+        model = least_squares(model, window_columns, *pieces, WINDOW_ITERATIONS)
+    return with_diffusion(model, motion, keys[2]) if layout.order == 1 else model
+
+
+def on_host(model: NeuralODE) -> NeuralODE:
+    """As in a loaded model, float64 stays NumPy's until it meets data."""
+    return jax.tree.map(lambda x: np.asarray(x) if x.dtype == np.float64 else x, model)
+
+
+def order_of(structure: str | AbstractODE, data: Trajectories) -> int:
+    if isinstance(structure, AbstractODE):
+        return _order_of_equations(structure, data)
+    if not isinstance(structure, str) or structure not in ORDERS:
+        raise InputError(
+            f"the structure must be one of {', '.join(ORDERS)}, or a dynax.systems.ODE, "
+            f"not {structure!r}"
+        )
+    if structure == "divergence-free" and data.axes < 2:
+        raise InputError("a divergence-free flow needs at least two coordinates; fit a drift")
+    return ORDERS[structure]
+
+
+def _order_of_equations(system: AbstractODE, data: Trajectories) -> int:
+    """By the length of state that the equations take."""
+    failures = []
+    for order in (2, 1) if data.has_p else (1, 2):
+        state = jax.ShapeDtypeStruct((order * data.axes,), np.float32)
+        try:
+            eqx.filter_eval_shape(system.vector_field, state)
+        except (ValueError, TypeError, IndexError) as error:
+            failures.append(error)
+        else:
+            return order
+    raise InputError(
+        f"the equations must take and return {data.axes} values (q) or {2 * data.axes} (q and p): "
+        f"{failures[0]}"
+    )

@@ -1,0 +1,153 @@
+"""What tracks say of a state and its rate of change, before any model is fitted."""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from dynax._errors import InputError
+from dynax.discover._smoothing import Smoother, choose_smoother
+from dynax.discover._trajectories import Rows, Trajectories, spread
+
+SURVEYED_ROWS, INCREMENTS = 2048, 8192
+STEP = 0.25
+"""The solver's step, in radians of the fastest motion."""
+VELOCITY_MISMATCH = 0.05
+
+
+class States(NamedTuple):
+    value: Float[np.ndarray, "rows state"]
+    rate: Float[np.ndarray, "rows state"]
+    uncertainty: Float[np.ndarray, "rows state"]
+    """Of the value."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Motion:
+    """Tracks, read as a state of q alone (order 1), or of q and p (order 2).
+
+    Where p was not measured, it is the velocity.
+    """
+
+    data: Trajectories
+    order: int
+    causal: bool = False
+    """Estimate each state from its past alone, as a forecast must."""
+
+    @classmethod
+    def of(cls, data: Trajectories, order: int, causal: bool = False) -> "Motion":
+        if not isinstance(data, Trajectories):
+            raise InputError(
+                f"tracks must come from `trajectories` or `from_table`, not a {type(data).__name__}"
+            )
+        return cls(data if order == 2 else data.positions(), order, causal)
+
+    @functools.cached_property
+    def smoother(self) -> Smoother:
+        return choose_smoother(self.data, causal=self.causal)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        names = self.data.names
+        return (*names, *(f"{name}'" for name in names)) if self.lacks_p else names
+
+    @property
+    def lacks_p(self) -> bool:
+        return self.order == 2 and not self.data.has_p
+
+    def states(self, rows: Rows) -> States:
+        derivatives, spreads = self.smoother(rows)
+        errors = spreads * self.smoother.noise
+        if self.lacks_p:
+            return States(*map(np.hstack, (derivatives[:2], derivatives[1:], errors[:2])))
+        value = self.data.values[rows] if self.is_random else derivatives[0]
+        return States(value, derivatives[1], errors[0])
+
+    @functools.cached_property
+    def surveyed(self) -> Rows:
+        """Rows from all over the tracks, away from their ends, where derivatives are poor."""
+        return spread(np.flatnonzero(self.room >= min(3, self.room.max())), SURVEYED_ROWS)
+
+    @functools.cached_property
+    def room(self) -> Rows:
+        pieces = self.smoother.data
+        return np.minimum(np.arange(len(pieces)) - pieces.first, pieces.left)
+
+    @functools.cached_property
+    def typical(self) -> States:
+        return self.states(self.surveyed)
+
+    @functools.cached_property
+    def p_is_velocity(self) -> bool:
+        if self.order == 1 or self.lacks_p:
+            return self.lacks_p
+        axes, (value, rate, _) = self.data.axes, self.typical
+        p, velocity = value[:, axes:], rate[:, :axes]
+        # A regression, since the noise of either may be large.
+        slope = np.sum(p * velocity, axis=0) / np.sum(p**2, axis=0)
+        rest = np.mean((velocity - p) ** 2, axis=0) / np.mean(p**2, axis=0)
+        spreads = self.smoother(self.surveyed).spreads
+        noise = np.mean(spreads[1] ** 2) * self.smoother.noise[:axes] ** 2 / np.mean(p**2, axis=0)
+        is_alike = np.abs(slope - 1) < VELOCITY_MISMATCH
+        return bool(np.all(is_alike & (rest < 4 * (VELOCITY_MISMATCH**2 + noise))))
+
+    @functools.cached_property
+    def is_random(self) -> bool:
+        """Whether q walks at random, as opposed to moving smoothly behind white noise.
+
+        The variance of a second difference is level with the lag for noise, grows in proportion
+        for a random walk, and with the fourth power for smooth motion.
+        """
+        data = self.data
+        if self.order == 2:
+            return False
+        lag = max(1, min(2, int(np.quantile(data.left, 0.75)) // 8))
+        rows = spread(np.flatnonzero(data.left >= 8 * lag), INCREMENTS)
+        if not len(rows):
+            return False
+
+        def variance(lag: int) -> Float[np.ndarray, " axes"]:
+            times, q = (x[[rows, rows + lag, rows + 2 * lag]] for x in (data.time, data.q))
+            share = ((times[1] - times[0]) / (times[2] - times[0]))[:, None]
+            return np.mean((q[1] - q[0] - share * (q[2] - q[0])) ** 2, axis=0)
+
+        near, middle, far = (variance(n * lag) for n in (1, 2, 4))
+        has_grown = far > (1.2 + 12 / math.sqrt(len(rows))) * near
+        is_slow = far - middle < 4.5 * (middle - near)
+        # Smooth motion that is sampled coarsely also stops growing, but only at its full size.
+        is_rough = middle < 5 * near
+        return bool(np.all(has_grown & is_slow & is_rough))
+
+    @functools.cached_property
+    def step(self) -> float:
+        """A time step that resolves the motion, and is short beside the tracks."""
+        data, (value, rate, _) = self.data, self.typical
+        fastest = np.quantile(np.abs(rate), 0.98, axis=0) / 1.5
+        pace = np.max(fastest / value.std(axis=0))
+        if self.order == 1 and not self.is_random:
+            turning = self.smoother(self.surveyed).derivatives[2]
+            pace = max(pace, np.linalg.norm(turning) / np.linalg.norm(rate))
+        duration = np.median(data.time[data.last] - data.time[data.first])
+        longest = max(duration / 8, data.interval)
+        step = min(STEP / pace, longest)
+        if step < data.interval:
+            return data.interval / math.ceil(data.interval / step - 0.2)
+        return data.interval * int(step / data.interval)
+
+    def samples(self, within: Rows, most: int) -> tuple[Rows, States]:
+        """States with their rates, at some of these rows."""
+        data = self.data
+        if not self.is_random:
+            room = self.room[within]
+            rows = spread(within[room >= min(3, np.median(room))], most)
+            return rows, self.states(rows)
+        # A random walk's drift shows only in its next step: a centred slope averages to zero.
+        lag = max(1, min(math.ceil(len(data) / INCREMENTS), round(self.step / data.interval)))
+        is_start = ((within - data.first[within]) % lag == 0) & (data.left[within] > 0)
+        rows = spread(within[is_start], 4 * most)
+        later = np.minimum(rows + lag, data.last[rows])
+        rate = (data.q[later] - data.q[rows]) / (data.time[later] - data.time[rows])[:, None]
+        return rows, States(data.q[rows], rate, 0 * rate)

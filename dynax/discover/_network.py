@@ -1,0 +1,57 @@
+"""The small smooth networks from which vector fields are built."""
+
+import itertools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from dynax.nn import Dense
+
+
+class Network(eqx.Module):
+    """Layers of tanh, beside a polynomial of low degree that makes linear laws exact.
+
+    With a degree of 0 it is a plain perceptron. Otherwise its output starts at zero.
+    """
+
+    hidden: tuple[Dense, ...]
+    output: Dense
+    degree: int = eqx.field(static=True)
+
+    def __init__(
+        self, inputs: int, outputs: int, width: int, depth: int, degree: int, *, key: PRNGKeyArray
+    ) -> None:
+        sizes = [inputs, *[width] * depth]
+        direct = (0, inputs, inputs * (inputs + 3) // 2)[degree]
+        *keys, last = jax.random.split(key, depth + 1)
+        self.hidden = tuple(map(_layer, itertools.pairwise(sizes), keys))
+        self.output = Dense(width * (depth > 0) + direct, outputs, gain=degree == 0, key=last)
+        self.degree = degree
+
+    def __call__(self, x: Float[Array, " inputs"]) -> Float[Array, " outputs"]:
+        features = x
+        for layer in self.hidden:
+            features = jnp.tanh(layer(features))
+        parts = [features] * bool(self.hidden) + [x] * (self.degree > 0)
+        if self.degree > 1:
+            parts += [0.5 * x[n] * x[n:] for n in range(len(x))]
+        return self.output(jnp.concatenate(parts))
+
+
+def _layer(sizes: tuple[int, int], key: PRNGKeyArray) -> Dense:
+    """Without biases every feature would be odd, and no potential well is."""
+    bias = jnp.asarray(np.linspace(-1, 1, sizes[1]), jnp.float32)
+    return eqx.tree_at(lambda layer: layer.bias, Dense(*sizes, key=key), bias)
+
+
+def triangular(
+    entries: Float[Array, " axes*axes"], axes: int, *, positive: bool = False
+) -> Float[Array, "axes axes"]:
+    """A Cholesky factor. A `positive` one is the identity where the entries are zero."""
+    matrix = entries.reshape(axes, axes)
+    if not positive:
+        return jnp.tril(matrix)
+    return jnp.tril(matrix, -1) + jnp.diag(jnp.exp(jnp.diag(matrix)))

@@ -1,0 +1,178 @@
+"""Which assumption fits: several structures, judged by free runs on held-out data."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from tqdm import tqdm
+
+from dynax._errors import InputError
+from dynax.core import precision_of
+from dynax.discover._build import ORDERS
+from dynax.discover._distil import formulas
+from dynax.discover._examples import Examples
+from dynax.discover._fit import on_host, order_of, trained, untrained
+from dynax.discover._model import NeuralODE
+from dynax.discover._motion import Motion
+from dynax.discover._rollouts import LEAST_PAST, Course, Rollouts
+from dynax.discover._trajectories import LEAST_SAMPLES, Trajectories
+from dynax.discover._windows import followable
+
+LEAST_RUN, LONGEST_RUN = 50, 256
+"""In samples, and in the solver's steps."""
+LOST = 0.25
+"""Runs end where even the best has this share of the error of standing still."""
+ALIKE, NEGLIGIBLE = 1.1, 0.002
+"""Errors count as equal within this factor, plus this share of that of standing still."""
+ENERGIES = ("hamiltonian", "friction")
+
+
+class Candidate(NamedTuple):
+    model: NeuralODE
+    rmse: float
+    """Of q in its units, over the held-out runs."""
+    runs: Rollouts
+
+    @property
+    def structure(self) -> str:
+        return self.model.layout.structure
+
+
+@dataclasses.dataclass(frozen=True)
+class Discovery:
+    ranking: list[Candidate]
+    """By their errors, but for the first: the most restrictive of those as good as the best."""
+    formula: Candidate | None
+    """The first structure's field in few terms, if that does as well."""
+    samples: int
+    """In each run."""
+    baselines: dict[str, float]
+    """The errors of standing still, and of moving in a straight line."""
+    training: Trajectories
+
+    @property
+    def best(self) -> Candidate:
+        return self.formula or self.ranking[0]
+
+
+def discover(
+    data: Trajectories,
+    structures: Sequence[str] | None = None,
+    *,
+    key: PRNGKeyArray,
+    held_out: Trajectories | None = None,
+    samples: int | None = None,
+    width: int | None = None,
+    progress: bool = False,
+) -> Discovery:
+    """Fit each structure, rank them by free runs on held-out data, and look for a formula.
+
+    Args:
+        data: From `trajectories` or `from_table`.
+        structures: Names as in `fit`. By default all that suit the data, but for "thesis".
+        held_out: By default a fifth of the tracks, or the last fifth of each if they are few.
+        samples: In each run. By default as many as can be forecast, and at least 50.
+        width: Of the networks' hidden layers.
+    """
+    orders = {name: order_of(name, data) for name in structures or _suitable(data)}
+    data, held_out = _split(data) if held_out is None else (data, held_out)
+    examples = {order: Examples(Motion.of(data, order)) for order in set(orders.values())}
+    course = _course(held_out, samples, [own.motion for own in examples.values()])
+
+    def judged(model: NeuralODE) -> Candidate:
+        model = trained(model, examples[model.layout.order], key)
+        runs = course.follow(model)
+        return Candidate(on_host(model), runs.rmse(), runs)
+
+    def attempt(name: str, separable: bool = True) -> Candidate:
+        bar.set_postfix_str(name)
+        return judged(untrained(examples[orders[name]].motion, name, key, separable, width))
+
+    names = [name for name in ORDERS if name in orders]
+    bar = tqdm(names, "fitting", leave=False, disable=None if progress else True)
+    with precision_of(data.values):
+        found = {name: attempt(name) for name in bar}
+        judge = _Judge.of(course, list(found.values()), samples)
+        for name in (name for name in ENERGIES if name in found):
+            if "free" not in found or judge.rank(found.values())[0].structure == "free":
+                found[name] = min(found[name], attempt(name, separable=False), key=judge.error)
+        judge = _Judge.of(course, list(found.values()), samples)
+        ranking, formula = judge.rank(found.values()), None
+        first = ranking[0].model
+        for model in formulas(first, examples[first.layout.order].motion):
+            if judge.is_as_good(trial := judged(model), ranking[0]):
+                formula = trial._replace(rmse=judge.error(trial))
+                break
+    baselines = {"still": judge.still, "straight": course.straight().rmse(judge.samples)}
+    return Discovery(ranking, formula, judge.samples, baselines, data)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Judge:
+    samples: int
+    still: float
+
+    @classmethod
+    def of(cls, course: Course, candidates: list[Candidate], samples: int | None) -> "_Judge":
+        """Chaos defeats every model in the end, and would then make them all look alike."""
+        still, samples = course.still(), samples or course.samples
+        least = max(min(LEAST_RUN, samples), still.lead[:, 0].max())
+        while samples > least and min(c.runs.rmse(samples) for c in candidates) > LOST * still.rmse(
+            samples
+        ):
+            samples = max(least, int(0.8 * samples))
+        return cls(int(samples), still.rmse(samples))
+
+    def error(self, candidate: Candidate) -> float:
+        return candidate.runs.rmse(self.samples)
+
+    def is_as_good(self, candidate: Candidate, other: Candidate) -> bool:
+        return self.error(candidate) <= ALIKE * self.error(other) + NEGLIGIBLE * self.still
+
+    def rank(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """The candidates come with the most restrictive first."""
+        scored = [own._replace(rmse=self.error(own)) for own in candidates]
+        by_error = sorted(scored, key=self.error)
+        first = next(own for own in scored if self.is_as_good(own, by_error[0]))
+        return [first, *(own for own in by_error if own is not first)]
+
+
+def _suitable(data: Trajectories) -> list[str]:
+    if Motion.of(data, 1).is_random and not data.has_p:
+        orders = {1}
+    else:
+        orders = {2} if data.has_p else {1, 2}
+    unsuited = ("thesis", "divergence-free") if data.axes < 2 else ("thesis",)
+    return [name for name, order in ORDERS.items() if order in orders and name not in unsuited]
+
+
+def _split(data: Trajectories) -> tuple[Trajectories, Trajectories]:
+    length = data.last - data.first + 1
+    wanted = LEAST_RUN + LEAST_PAST + 1
+    long = np.unique(data.track[length >= min(wanted, np.quantile(length, 0.8))])
+    if len(long) >= 5:
+        is_held = np.isin(data.track, long[2::5])
+    else:
+        is_held = data.left < np.maximum(length // 5, np.minimum(wanted, 2 * length // 3))
+    training = data.select(~is_held)
+    if np.sum(training.left > 0) < LEAST_SAMPLES:
+        raise InputError(
+            f"{len(data)} samples are too few to learn from some and check by the rest; record more"
+        )
+    return training, data.select(is_held)
+
+
+def _course(data: Trajectories, samples: int | None, motions: list[Motion]) -> Course:
+    step = min(motion.step for motion in motions)
+    past = LEAST_PAST * any(motion.lacks_p for motion in motions)
+    if samples is None:
+        pieces = followable(data, step)
+        lengths = pieces.last - pieces.first
+        past = min(past, int(lengths.max()) // 2)
+        usual, longest = int(0.8 * (np.median(lengths) - past)), int(lengths.max()) - past
+        affordable = math.ceil(LONGEST_RUN * step / data.interval)
+        samples = max(min(usual, affordable), min(LEAST_RUN, longest))
+    return Course.of(data, samples, step, past=past)
