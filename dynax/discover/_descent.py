@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from dynax.discover._model import NeuralODE
-from dynax.discover._shooting import Sample, rate_misses, settled_start, with_structure
+from dynax.discover._shooting import Sample, settled_starts, with_structure
 from dynax.discover._solve import Adjoint, trajectory_loss
 from dynax.discover._structures import Hamiltonian
 from dynax.discover._windows import Window
@@ -23,9 +23,11 @@ class RateLoss:
 
     def __call__(self, model: NeuralODE, sample: Sample, key: PRNGKeyArray | None) -> Array:
         model = _only_structure_learns(model)
-        loss = jnp.sum(rate_misses(model, sample) ** 2)
+        state, rate, time = map(jnp.asarray, sample)
+        misses = (model.vector_field(state, time) - rate) / model.units.rate
+        loss = jnp.sum(misses[-model.layout.learned :] ** 2)
         if self.penalty and isinstance(model.structure, Hamiltonian):
-            loss += self.penalty * jnp.abs(model.structure.standard_energy(sample[0], model.units))
+            loss += self.penalty * jnp.abs(model.structure.standard_energy(state, model.units))
         return loss
 
 
@@ -39,9 +41,11 @@ class WindowLoss:
         self, model: NeuralODE, window: Window, key: PRNGKeyArray | None
     ) -> Float[Array, ""]:
         model, steps = _only_structure_learns(model), jnp.asarray(window.times)
-        # The best start minimises the loss, so its own change adds nothing to the gradient.
-        frozen = jax.lax.stop_gradient(model)
-        start = settled_start(frozen, window) if self.settles else jnp.asarray(window.start)
+        start = jnp.asarray(window.start)
+        if self.settles:
+            # The best start minimises the loss, so its own change adds nothing to the gradient.
+            alone = jax.tree.map(lambda x: x[None], window)
+            start = settled_starts(jax.lax.stop_gradient(model), alone, with_weights=False)[0]
         times = window.origin + jnp.append(steps[0], steps[1:][window.checks])
         measured = jnp.where(jnp.asarray(window.is_used)[:, None], window.measured, jnp.nan)
         measured = jnp.pad(measured, ((1, 0), (0, 0)), constant_values=jnp.nan)

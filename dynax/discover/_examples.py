@@ -7,19 +7,18 @@ import numpy as np
 from jaxtyping import Bool
 
 from dynax.discover._motion import Motion
-from dynax.discover._shooting import Sample
+from dynax.discover._shooting import STEPS, Sample
 from dynax.discover._trajectories import spread
-from dynax.discover._windows import Window, followable, lay_steps, windows
+from dynax.discover._windows import CHECKS, Window, followable, lay_steps, windows
 
 BLOCKS, HELD = 18, 6
 """The samples are cut into so many blocks, and one in so many is for validation."""
-CHECKS = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
     motion: Motion
-    steps: int = 32
+    steps: int = STEPS
     """Of the solver, in a window."""
 
     @functools.cached_property

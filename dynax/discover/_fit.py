@@ -8,15 +8,16 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from dynax._errors import InputError
-from dynax.core import cast_floats, precision_of, require_count
+from dynax.core import precision_of, require_count
 from dynax.discover._build import ORDERS, blank_structure, sized_model
+from dynax.discover._chunks import chunks
 from dynax.discover._descent import RateLoss, WindowLoss, descend
 from dynax.discover._diffusion import with_diffusion
 from dynax.discover._examples import Examples
-from dynax.discover._least_squares import chunks, least_squares
-from dynax.discover._model import Layout, NeuralODE
+from dynax.discover._least_squares import least_squares
+from dynax.discover._model import Layout, NeuralODE, in_precision
 from dynax.discover._motion import Motion
-from dynax.discover._shooting import rate_columns, weights_of, window_columns
+from dynax.discover._shooting import STEPS, WINDOWS, rate_columns, weights_of, window_columns
 from dynax.discover._solve import Adjoint
 from dynax.discover._structures import AbstractStructure, Equations
 from dynax.discover._trajectories import Trajectories
@@ -27,7 +28,7 @@ Target = Literal["both", "derivatives", "trajectories"]
 
 MOST_WEIGHTS = 2500
 """For least squares, whose cost grows with their square."""
-RESIDUALS, SAMPLE_CHUNK, WINDOW_CHUNK = 4096, 256, 16
+SAMPLES, SHOTS = 2048, 128
 RATE_ITERATIONS, WINDOW_ITERATIONS = 30, 20
 MANY_SAMPLES, MANY_WINDOWS = 65_536, 8192
 RATE_DESCENT = Settings(steps=2000, batch=256, learning_rate=0.01, bfloat16=False)
@@ -35,7 +36,9 @@ WINDOW_DESCENT = Settings(steps=300, batch=32, learning_rate=0.003, bfloat16=Fal
 THESIS_DESCENT = Settings(
     steps=8000, batch=256, optimiser="adam", check_every=100, patience=15, bfloat16=False
 )
-THESIS_PENALTY = 0.3
+THESIS_PENALTY, THESIS_WIDTH = 0.3, 128
+WIDTHS = {1: 10, 2: 16}
+"""By a network's inputs."""
 UNCERTAIN = 1e-3
 
 
@@ -48,7 +51,7 @@ def fit(
     separable: bool = True,
     width: int | None = None,
     depth: int | None = None,
-    window: int = 32,
+    window: int = STEPS,
     adjoint: Adjoint | None = None,
     settings: Settings | None = None,
     progress: bool = False,
@@ -91,7 +94,8 @@ def untrained(
     name = structure if isinstance(structure, str) else "equations"
     is_thesis, axes = name == "thesis", motion.data.axes
     inputs = axes if separable and name in ("hamiltonian", "friction") else len(motion.names)
-    width = (128 if is_thesis else 16 if inputs < 3 else 24) if width is None else width
+    if width is None:
+        width = THESIS_WIDTH if is_thesis else WIDTHS.get(inputs, 24)
     layout = Layout(
         structure=name,
         names=motion.names,
@@ -104,7 +108,7 @@ def untrained(
     law: AbstractStructure = (
         blank_structure(layout, key) if isinstance(structure, str) else Equations(structure)
     )
-    return cast_floats(sized_model(law, layout, motion), motion.data.values.dtype)
+    return in_precision(sized_model(law, layout, motion), motion.data.values.dtype)
 
 
 def trained(
@@ -126,8 +130,8 @@ def trained(
         samples = examples.samples(MANY_SAMPLES)
         model = descend(model, RateLoss(loss), *samples, settings or usual, keys[0], progress)
     elif on != "trajectories":
-        samples = examples.samples(RESIDUALS // min(layout.learned, 2))
-        pieces = (chunks(own, SAMPLE_CHUNK) for own in samples)
+        samples = examples.samples(SAMPLES)
+        pieces = (chunks(own, WINDOWS * STEPS) for own in samples)
         model = least_squares(model, rate_columns, *pieces, RATE_ITERATIONS)
     if on != "derivatives" and is_descent:
         windows = examples.windows(MANY_WINDOWS)
@@ -135,7 +139,7 @@ def trained(
         loss = WindowLoss(adjoint or "checkpointed", bool(settles))
         model = descend(model, loss, *windows, settings or WINDOW_DESCENT, keys[1], progress)
     elif on != "derivatives":
-        pieces = (chunks(own, WINDOW_CHUNK) for own in examples.windows(RESIDUALS // 32))
+        pieces = (chunks(own, WINDOWS) for own in examples.windows(SHOTS))
         model = least_squares(model, window_columns, *pieces, WINDOW_ITERATIONS)
     return with_diffusion(model, motion, keys[2]) if layout.order == 1 else model
 

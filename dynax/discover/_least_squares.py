@@ -1,21 +1,20 @@
 """Fit a small model by Levenberg-Marquardt, and stop when held-out examples stop gaining."""
 
-import math
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Float
 
 from dynax.assimilation._minimise import Quadratic, Vector, levenberg_marquardt
+from dynax.discover._chunks import Chunks, in_chunks
 from dynax.discover._model import NeuralODE
 from dynax.discover._shooting import Columns, weights_of
 
-Examples = TypeVar("Examples")
 Linearise = Callable[[NeuralODE, Any], Columns]
 
 NETWORK_FLOOR = 10.0
@@ -25,50 +24,39 @@ EXACT = 1e-12
 """A mean square, in the data's variances, that is not worth lowering."""
 
 
-def chunks(examples: Examples, size: int) -> list[tuple[Examples, int]]:
-    """Pieces of one size, which compile once for any data, and how much of each counts."""
-    count = len(jax.tree.leaves(examples)[0])
-    places = np.resize(np.arange(count), (math.ceil(count / size), size))
-    return [
-        (jax.tree.map(lambda x, own=own: jnp.asarray(x[own]), examples), count - n * size)
-        for n, own in enumerate(places)
-    ]
-
-
 def least_squares(
     model: NeuralODE,
     linearise: Linearise,
-    data: list[tuple[PyTree, int]],
-    validation: list[tuple[PyTree, int]],
+    data: Chunks,
+    validation: Chunks,
     iterations: int,
 ) -> NeuralODE:
     """The model that did best on the validation data; without networks, the one that fits best."""
     first, rebuild = weights_of(model)
-    first, is_network = np.asarray(first), model.structure.is_network
+    is_network = model.structure.is_network
     # Parameters of any size change by factors, and can still pass through zero.
     sizes = np.where(first == 0, 1, np.abs(first))
 
     def weights(x: Vector) -> np.ndarray:
-        return np.asarray(x) if is_network else sizes * np.sinh(x)
+        return np.asarray(x) if is_network else sizes * np.sinh(np.asarray(x))
 
-    def columns(x: Vector, pieces: list[tuple[PyTree, int]]) -> list[np.ndarray]:
-        found = [_columns(linearise, model, weights(x), examples) for examples, _ in pieces]
-        used = (np.asarray(own)[:count] for own, (_, count) in zip(found, pieces, strict=True))
-        return [own.reshape(-1, own.shape[-1]) for own in used]
+    def columns(x: Vector, pieces: Chunks) -> np.ndarray:
+        found = in_chunks(functools.partial(linearise, rebuild(weights(x))), pieces)
+        return found.reshape(-1, found.shape[-1])
 
     def evaluate(x: Vector) -> Quadratic:
-        gram = sum(map(_gram, columns(x, data)))
+        gram = _gram(columns(x, data))
         gram = np.triu(gram) + np.triu(gram, 1).T
-        chain = np.append(1, np.ones_like(x) if is_network else sizes * np.cosh(x))
+        chain = np.append(1, np.ones(len(x)) if is_network else sizes * np.cosh(np.asarray(x)))
         gram = (gram * chain * chain[:, None]).astype(first.dtype)
         cost = gram[0, 0] if np.isfinite(gram).all() else np.inf * np.ones((), first.dtype)
-        return Quadratic(*map(jnp.asarray, (cost, gram[0, 1:], gram[1:, 1:])))
+        return Quadratic(*jax.device_put((cost, gram[0, 1:], gram[1:, 1:])))
 
     tried: list[tuple[float, Vector]] = []
 
     def is_enough(x: Vector) -> bool:
         if not tried or not np.array_equal(x, tried[-1][1]):
-            misses = np.concatenate([own[:, 0] for own in columns(x, validation)])
+            misses = columns(x, validation)[:, 0]
             tried.append((float(np.nan_to_num(np.mean(misses**2), nan=np.inf)), x))
         costs = [cost for cost, _ in tried]
         is_stale = min(costs[-PATIENCE:]) > GAIN * min(costs[:-PATIENCE], default=np.inf)
@@ -80,16 +68,9 @@ def least_squares(
         best = min(tried, key=lambda trial: trial[0])[1]
     else:
         best = levenberg_marquardt(evaluate, jnp.asarray(np.arcsinh(first / sizes)), iterations)[0]
-    return rebuild(jnp.asarray(weights(best)))
+    return rebuild(weights(best))
 
 
 def _gram(columns: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "columns columns"]:
     """Its upper half, for half the work."""
     return scipy.linalg.get_blas_funcs("syrk", [columns])(1.0, columns.T)  # pyright: ignore
-
-
-@eqx.filter_jit
-def _columns(linearise: Linearise, model: NeuralODE, weights: Any, examples: PyTree) -> Array:
-    with jax.default_matmul_precision("highest"):
-        model = weights_of(model)[1](weights)
-        return jax.vmap(lambda example: linearise(model, example))(examples)

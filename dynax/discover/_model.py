@@ -140,6 +140,12 @@ class NeuralODE(AbstractODE):
         return cast_floats(self, state.dtype), state
 
 
+def in_precision(model: NeuralODE, dtype: np.dtype) -> NeuralODE:
+    """Converted on the host, where JAX would compile a conversion for each shape of array."""
+    floats, rest = eqx.partition(model, eqx.is_inexact_array)
+    return eqx.combine(jax.device_put(jax.tree.map(lambda x: np.asarray(x, dtype), floats)), rest)
+
+
 class Langevin(Stepper):
     """A drift with its random kicks. The state is `start(position, key)`."""
 

@@ -27,6 +27,8 @@ LOST = 0.25
 """Runs end where even the best has this share of the error of standing still."""
 ALIKE, NEGLIGIBLE = 1.1, 0.002
 """Errors count as equal within this factor, plus this share of that of standing still."""
+SETTLED = 0.03
+"""Where a drift leaves less than this share, position alone sets the motion."""
 ENERGIES = ("hamiltonian", "friction")
 
 
@@ -83,7 +85,9 @@ def discover(
     course = _course(held_out, samples, [own.motion for own in examples.values()])
 
     def judged(model: NeuralODE) -> Candidate:
-        model = trained(model, examples[model.layout.order], key)
+        own = examples[model.layout.order]
+        is_near = model.layout.structure == "formula" and not own.motion.is_random
+        model = trained(model, own, key, on="trajectories" if is_near else None)
         runs = course.follow(model)
         return Candidate(on_host(model), runs.rmse(), runs)
 
@@ -94,13 +98,19 @@ def discover(
     names = [name for name in ORDERS if name in orders]
     bar = tqdm(names, "fitting", leave=False, disable=None if progress else True)
     with precision_of(data.values):
-        found = {name: attempt(name) for name in bar}
+        found: dict[str, Candidate] = {}
+        for name in bar:
+            if not (structures or orders[name] == 1) and "drift" in found:
+                judge = _Judge.of(course, list(found.values()), samples)
+                if judge.error(found["drift"]) < SETTLED * judge.still:
+                    break
+            found[name] = attempt(name)
         judge = _Judge.of(course, list(found.values()), samples)
         for name in (name for name in ENERGIES if name in found):
-            if "free" not in found or judge.rank(found.values())[0].structure == "free":
+            if "free" not in found or judge.rank(found)[0].structure == "free":
                 found[name] = min(found[name], attempt(name, separable=False), key=judge.error)
         judge = _Judge.of(course, list(found.values()), samples)
-        ranking, formula = judge.rank(found.values()), None
+        ranking, formula = judge.rank(found), None
         first = ranking[0].model
         for model in formulas(first, examples[first.layout.order].motion):
             if judge.is_as_good(trial := judged(model), ranking[0]):
@@ -132,9 +142,9 @@ class _Judge:
     def is_as_good(self, candidate: Candidate, other: Candidate) -> bool:
         return self.error(candidate) <= ALIKE * self.error(other) + NEGLIGIBLE * self.still
 
-    def rank(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+    def rank(self, candidates: dict[str, Candidate]) -> list[Candidate]:
         """The candidates come with the most restrictive first."""
-        scored = [own._replace(rmse=self.error(own)) for own in candidates]
+        scored = [own._replace(rmse=self.error(own)) for own in candidates.values()]
         by_error = sorted(scored, key=self.error)
         first = next(own for own in scored if self.is_as_good(own, by_error[0]))
         return [first, *(own for own in by_error if own is not first)]

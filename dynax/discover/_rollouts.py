@@ -1,20 +1,23 @@
 """Free runs of a field beside tracks that it has not seen."""
 
 import dataclasses
+import functools
+import math
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dynax._errors import InputError
-from dynax.core import cast_floats, precision_of, require_count
-from dynax.discover._model import NeuralODE
+from dynax.core import precision_of, require_count
+from dynax.discover._chunks import Chunks, chunks, in_chunks
+from dynax.discover._model import NeuralODE, in_precision
 from dynax.discover._motion import Motion
-from dynax.discover._shooting import run, settled_start
+from dynax.discover._shooting import STEPS, WINDOWS, run, settled_starts
 from dynax.discover._trajectories import Rows, Trajectories, spread
-from dynax.discover._windows import Nodes, Window, followable, lay_steps, windows
+from dynax.discover._windows import CHECKS, Nodes, Window, followable, lay_steps, windows
 
 RUNS = 64
 LEAST_PAST, PAST_STEPS = 4, 8
@@ -52,8 +55,10 @@ class Course:
         cls, data: Trajectories, samples: int, step: float, *, past: int = 0, runs: int = RUNS
     ) -> "Course":
         data = followable(data, step)
-        has_past = np.arange(len(data)) - data.first >= past
-        starts = spread(np.flatnonzero(has_past & (data.left >= samples)), runs)
+        before = np.where(data.left >= samples, np.arange(len(data)) - data.first, -1)
+        # A start is better known after a while, if the tracks have that much to spare.
+        settling = min(PAST_STEPS * step / data.interval, before.max() // 2)
+        starts = spread(np.flatnonzero(before >= max(past, int(settling))), runs)
         if not len(starts):
             raise InputError(
                 f"no track has the {past + samples + 1} samples in a row that such a run needs; "
@@ -63,15 +68,16 @@ class Course:
             data, starts, lay_steps(data, starts, starts + samples, step, 2**20), step, samples
         )
 
-    def windows(self, order: int) -> tuple[Window, Window]:
-        """Backwards through each run's past, and forwards."""
+    def _chunks(self, order: int) -> Chunks:
+        """Each run's past as a window backwards in time, and its future times in like pieces."""
         motion, back = Motion.of(self.data, order, causal=True), self.data.reversed()
         mirrored = len(back) - 1 - self.starts
         times, rows = lay_steps(back, mirrored, back.last[mirrored], self.step, PAST_STEPS)
-        past = Nodes(-times, np.where(rows < 0, rows, len(back) - 1 - rows)).lasting(PAST_STEPS)
-        return windows(motion, self.starts, past, PAST_STEPS), windows(
-            motion, self.starts, self.nodes, 1
-        )
+        past = Nodes(-times, np.where(rows < 0, rows, len(back) - 1 - rows)).lasting(STEPS)
+        times = self.nodes.lasting(STEPS * math.ceil(self.nodes.rows.shape[1] / STEPS)).times
+        future = sliding_window_view(times - times[:, :1], STEPS + 1, axis=1)[:, ::STEPS]
+        examples = windows(motion, self.starts, past, CHECKS), future.astype(back.values.dtype)
+        return chunks(examples, WINDOWS)
 
     def compare(self, predicted: Float[np.ndarray, "runs steps axes"]) -> Rollouts:
         times, rows = self.nodes
@@ -89,9 +95,9 @@ class Course:
                 f"{', '.join(data.names)}; give the same columns"
             )
         with precision_of(data.values):
-            model = cast_floats(model, data.values.dtype)
-            states = _follow(model, *self.windows(layout.order))
-        return self.compare(np.asarray(states)[..., : data.axes])
+            follow = functools.partial(_follow, in_precision(model, data.values.dtype))
+            states = in_chunks(follow, self._chunks(layout.order))
+        return self.compare(states[:, : self.nodes.rows.shape[1], : data.axes])
 
     def straight(self) -> Rollouts:
         """Motion at each start's velocity."""
@@ -115,10 +121,10 @@ def rollouts(model: NeuralODE, data: Trajectories, samples: int = 50, runs: int 
     return Course.of(data, samples, float(model.longest_dt), past=past, runs=runs).follow(model)
 
 
-@eqx.filter_jit
-def _follow(model: NeuralODE, pasts: Window, futures: Window) -> Array:
-    def one(past: Window, future: Window) -> Array:
-        return run(model, future, settled_start(model, past))
-
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(one)(pasts, futures)
+def _follow(model: NeuralODE, examples: tuple[Window, Array]) -> np.ndarray:
+    past, times = examples
+    start, states = settled_starts(model, past), []
+    for piece in np.moveaxis(np.asarray(times), 1, 0):
+        states.append(np.asarray(run(model, start, past.origin, jax.device_put(piece))[0]))
+        start = jax.device_put(states[-1][:, -1])
+    return np.concatenate(states, axis=1)

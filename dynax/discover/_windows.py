@@ -8,6 +8,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 from dynax.discover._motion import Motion
 from dynax.discover._trajectories import Rows, Trajectories
 
+CHECKS = 8
 LONGEST_GAP = 24
 """In steps. A track is not followed across a longer one."""
 
