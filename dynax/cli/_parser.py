@@ -22,11 +22,14 @@ from dynax.cli._options import (
 )
 
 STUDIES = (
+    "convection",
     "cross-estimate",
     "cylinder",
     "deformation",
     "depth",
+    "electrotaxis",
     "feedback",
+    "flock",
     "kuramoto-sivashinsky",
     "lorenz96",
     "lyapunov",

@@ -6,14 +6,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from dynax.core import cast_floats
+from dynax.core import cast_floats, precision_of
 from dynax.discover._build import blank_diffusion
-from dynax.discover._model import Diffusion, NeuralODE
+from dynax.discover._model import Diffusion, NeuralODE, in_precision
 from dynax.discover._motion import Motion
 from dynax.discover._network import Network, triangular
-from dynax.discover._trajectories import spread
+from dynax.discover._trajectories import Trajectories, spread
 from dynax.systems._runge_kutta import RK4, explicit_step
 from dynax.training import Settings, train
 
@@ -46,6 +46,21 @@ def with_diffusion(model: NeuralODE, motion: Motion, key: PRNGKeyArray) -> Neura
         network = train(network, _surprise, *parts, SETTINGS, key=second).model
     size = np.sqrt(np.maximum(variance + 2 * overlap, 0))
     return dataclasses.replace(model, diffusion=Diffusion(network, jnp.asarray(size)))
+
+
+def mean_transport(
+    model: NeuralODE, data: Trajectories
+) -> tuple[Float[np.ndarray, " axes"], Float[np.ndarray, "axes axes"]]:
+    """The drift and the diffusion tensor, averaged over the positions in these tracks."""
+    positions = data.q[spread(np.arange(len(data)), STEPS)]
+    with precision_of(positions):
+        drift, diffusivity = _transport(in_precision(model, positions.dtype), positions)
+    return np.asarray(drift).mean(axis=0), np.asarray(diffusivity).mean(axis=0)
+
+
+@eqx.filter_jit
+def _transport(model: NeuralODE, positions: Array) -> tuple[Array, Array]:
+    return jax.vmap(model.vector_field)(positions), jax.vmap(model.diffusivity)(positions)
 
 
 @eqx.filter_jit

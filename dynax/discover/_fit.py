@@ -29,7 +29,7 @@ Target = Literal["both", "derivatives", "trajectories"]
 MOST_WEIGHTS = 2500
 """For least squares, whose cost grows with their square."""
 SAMPLES, SHOTS = 2048, 128
-RATE_ITERATIONS, WINDOW_ITERATIONS = 30, 20
+RATE_ITERATIONS, WINDOW_ITERATIONS = 50, 20
 MANY_SAMPLES, MANY_WINDOWS = 65_536, 8192
 RATE_DESCENT = Settings(steps=2000, batch=256, learning_rate=0.01, bfloat16=False)
 WINDOW_DESCENT = Settings(steps=300, batch=32, learning_rate=0.003, bfloat16=False)

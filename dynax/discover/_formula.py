@@ -40,7 +40,6 @@ class Formula(AbstractStructure):
         return with_velocity(state, jnp.sum(values[:, None] * self.is_used * self.coefficients, 0))
 
     def table(self, names: Sequence[str]) -> dict[str, dict[str, float]]:
-        """For each entry of the state, the coefficient of each term of its rate."""
         given = len(names) - self.is_used.shape[1]
         table = {
             name: {rate: 1.0} for name, rate in zip(names[:given], names[given:], strict=False)
@@ -52,18 +51,17 @@ class Formula(AbstractStructure):
             }
         return table
 
-    def equations(self, names: Sequence[str]) -> list[str]:
-        def product(label: str, value: float) -> str:
-            factors = [f"{abs(value):.5g}"] * (abs(value) != 1 or label == "1")
-            return f"{'-' if value < 0 else '+'} {'·'.join(factors + [label] * (label != '1'))}"
 
-        sums = {
-            name: " ".join(itertools.starmap(product, terms.items())) or "+ 0"
-            for name, terms in self.table(names).items()
-        }
-        return [
-            f"d{name}/dt = {'-' * text.startswith('-')}{text[2:]}" for name, text in sums.items()
-        ]
+def as_text(table: dict[str, dict[str, float]]) -> list[str]:
+    def product(label: str, value: float) -> str:
+        factors = [factor for factor in (f"{abs(value):.5g}", label) if factor != "1"]
+        return f"{'-' if value < 0 else '+'} {'·'.join(factors) or '1'}"
+
+    sums = (" ".join(itertools.starmap(product, own.items())) or "+ 0" for own in table.values())
+    return [
+        f"d{name}/dt = {'-' * text.startswith('-')}{text[2:]}"
+        for name, text in zip(table, sums, strict=True)
+    ]
 
 
 def library(states: Float[np.ndarray, "samples state"], axes: int, has_v: bool) -> tuple[Term, ...]:
@@ -78,6 +76,9 @@ def library(states: Float[np.ndarray, "samples state"], axes: int, has_v: bool) 
     angles = [n for n in range(axes) if ANGLES[0] < np.ptp(states[:, n]) < ANGLES[1]]
     sums = [*itertools.combinations(angles, 1), *itertools.combinations(angles[:4], 2)]
     terms += [(kind, entries) for entries in sums for kind in ("sin", "cos")]
+    if size == axes:  # the cells of a flow
+        kinds = ("sin cos", "cos sin", "sin sin", "cos cos")
+        terms += [(kind, pair) for pair in itertools.combinations(angles[:3], 2) for kind in kinds]
     return (*terms, *(("drag", (n, *range(axes, size))) for n in range(axes, size) if has_v))
 
 
@@ -89,6 +90,10 @@ def evaluate(term: Term, state: Any, xp: Any) -> Any:
         return math.prod(others, start=first)
     if kind == "drag":
         return first * xp.sqrt(sum(v**2 for v in others) + 1e-30)
+    if " " in kind:
+        return math.prod(
+            getattr(xp, own)(state[n]) for own, n in zip(kind.split(), entries, strict=True)
+        )
     return getattr(xp, kind)(first - sum(others))
 
 
@@ -97,4 +102,6 @@ def _label(term: Term, names: Sequence[str]) -> str:
     if kind == "product":
         powers = (name + ("", "²", "³")[count - 1] for name, count in Counter(own).items())
         return "·".join(powers) or "1"
+    if " " in kind:
+        return "·".join(map("{}({})".format, kind.split(), own))
     return f"{own[0]}·|{', '.join(own[1:])}|" if kind == "drag" else f"{kind}({' - '.join(own)})"

@@ -17,7 +17,7 @@ from dynax.discover._shooting import Columns, weights_of
 
 Linearise = Callable[[NeuralODE, Any], Columns]
 
-NETWORK_FLOOR = 10.0
+NETWORK_FLOOR = 3.0
 """Damping all weights alike makes the early steps smooth, and so worth stopping at."""
 PATIENCE, GAIN = 5, 0.98
 EXACT = 1e-12

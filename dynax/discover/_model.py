@@ -23,6 +23,7 @@ from dynax.core import (
     keeps_precision,
     scan_steps,
 )
+from dynax.discover._formula import Formula, as_text
 from dynax.discover._network import Network, triangular
 from dynax.discover._structures import AbstractEnergy, AbstractStructure, Scalar, State, Units
 from dynax.systems import AbstractODE
@@ -81,6 +82,20 @@ class NeuralODE(AbstractODE):
     default_shape: ClassVar[tuple[int, ...]] = ()
     dimensions: ClassVar[tuple[int, ...]] = (0,)
     free_parameters: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def has_energy(self) -> bool:
+        return isinstance(self.structure, AbstractEnergy)
+
+    def equations(self) -> list[str]:
+        """A formula as text."""
+        return as_text(self.coefficients())
+
+    def coefficients(self) -> dict[str, dict[str, float]]:
+        """Of a formula: for each entry of the state, that of each term of its rate."""
+        if not isinstance(self.structure, Formula):
+            raise InputError(f"a {self.layout.structure} field has no terms; use a formula")
+        return self.structure.table(self.layout.names)
 
     @keeps_precision
     def vector_field(self, state: Float[ArrayLike, " state"], t: Time = 0.0) -> State:

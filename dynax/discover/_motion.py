@@ -147,7 +147,7 @@ class Motion:
         # A random walk's drift shows only in its next step: a centred slope averages to zero.
         lag = max(1, min(math.ceil(len(data) / INCREMENTS), round(self.step / data.interval)))
         is_start = ((within - data.first[within]) % lag == 0) & (data.left[within] > 0)
-        rows = spread(within[is_start], 4 * most)
+        rows = spread(within[is_start], 8 * most)
         later = np.minimum(rows + lag, data.last[rows])
         rate = (data.q[later] - data.q[rows]) / (data.time[later] - data.time[rows])[:, None]
         return rows, States(data.q[rows], rate, 0 * rate)

@@ -27,6 +27,7 @@ LOST = 0.25
 """Runs end where even the best has this share of the error of standing still."""
 ALIKE, NEGLIGIBLE = 1.1, 0.002
 """Errors count as equal within this factor, plus this share of that of standing still."""
+STRAYS = 0.05
 SETTLED = 0.03
 """Where a drift leaves less than this share, position alone sets the motion."""
 ENERGIES = ("hamiltonian", "friction")
@@ -142,11 +143,18 @@ class _Judge:
     def is_as_good(self, candidate: Candidate, other: Candidate) -> bool:
         return self.error(candidate) <= ALIKE * self.error(other) + NEGLIGIBLE * self.still
 
+    def is_mostly_as_good(self, candidate: Candidate, other: Candidate) -> bool:
+        """A run that leaves the training data says little about an assumption."""
+        own, others = (each.runs.median(self.samples) for each in (candidate, other))
+        is_usual = own <= ALIKE * others + NEGLIGIBLE * self.still
+        is_bounded = self.error(candidate) < self.error(other) + STRAYS * self.still
+        return self.is_as_good(candidate, other) or (is_usual and is_bounded)
+
     def rank(self, candidates: dict[str, Candidate]) -> list[Candidate]:
         """The candidates come with the most restrictive first."""
         scored = [own._replace(rmse=self.error(own)) for own in candidates.values()]
         by_error = sorted(scored, key=self.error)
-        first = next(own for own in scored if self.is_as_good(own, by_error[0]))
+        first = next(own for own in scored if self.is_mostly_as_good(own, by_error[0]))
         return [first, *(own for own in by_error if own is not first)]
 
 

@@ -35,9 +35,19 @@ class Rollouts(NamedTuple):
 
     def rmse(self, samples: float = np.inf) -> float:
         """Over the coordinates, and over the first so many samples of all runs."""
+        squares, counts = self._sums(samples)
+        return float(np.sqrt(squares.sum() / counts.sum()))
+
+    def median(self, samples: float = np.inf) -> float:
+        """The same of the middle run, which a few that stray do not change."""
+        squares, counts = self._sums(samples)
+        return float(np.sqrt(np.median(squares[counts > 0] / counts[counts > 0])))
+
+    def _sums(self, samples: float) -> tuple[np.ndarray, np.ndarray]:
         is_counted = ~np.isnan(self.measured[..., 0]) & (self.lead <= samples)
-        misses = (self.predicted - self.measured)[is_counted]
-        return float(np.sqrt(np.mean(np.nan_to_num(misses, nan=np.inf) ** 2)))
+        squares = np.mean((self.predicted - self.measured).astype(float) ** 2, axis=2)
+        squares = np.where(is_counted, np.where(np.isnan(squares), np.inf, squares), 0)
+        return squares.sum(axis=1), is_counted.sum(axis=1)
 
 
 @dataclasses.dataclass(frozen=True)

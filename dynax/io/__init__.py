@@ -6,6 +6,7 @@ from dynax.io._frames import Frames, open_frames
 from dynax.io._journal import Journal, TrackWriter, fingerprint, resuming, writing_tracks
 from dynax.io._points import PointTable, open_points
 from dynax.io._recording import OpenRecording, Recording, open_recording, read_recording
+from dynax.io._samples import Samples, read_samples
 from dynax.io._series import TABLES, Series, read_series, write_series
 from dynax.io._table import Table, open_table, read_table
 from dynax.io._tracks import read_tracks, write_tracks
@@ -20,6 +21,7 @@ __all__ = [
     "OpenRecording",
     "PointTable",
     "Recording",
+    "Samples",
     "Series",
     "Table",
     "TrackWriter",
@@ -34,6 +36,7 @@ __all__ = [
     "open_recording",
     "open_table",
     "read_recording",
+    "read_samples",
     "read_series",
     "read_table",
     "read_tracks",

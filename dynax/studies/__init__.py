@@ -6,12 +6,15 @@ from collections.abc import Callable
 from dynax.studies._report import Report, Row, Scale, Table
 
 _STUDIES = (
+    "convection",
     "cross_estimate",
     "cylinder",
     "deformation",
     "demo",
     "depth",
+    "electrotaxis",
     "feedback",
+    "flock",
     "kuramoto_sivashinsky",
     "lorenz96",
     "lyapunov",
