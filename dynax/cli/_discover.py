@@ -12,14 +12,14 @@ from dynax.cli._inputs import about
 from dynax.discover import Discovery
 from dynax.training import DESCRIPTION, WEIGHTS
 
-NETWORK = "network"
+KINDS = ("network", "formula")
 
 
 def run(options: Namespace) -> tuple[dict[str, Any], str]:
     out = options.out or Path(f"{options.table.stem}-field")
     figure = out / "field.png"
-    folders = (out, out / NETWORK)
-    files = (folder / name for folder in folders for name in (DESCRIPTION, WEIGHTS))
+    folders = [out / kind for kind in KINDS]
+    files = [folder / name for folder in folders for name in (DESCRIPTION, WEIGHTS)]
     io.require_free(figure, *files, force=options.force)
     read = io.read_samples(options.table, options.time, options.q, options.p, options.track)
     with about(options.table):
@@ -36,10 +36,14 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         )
     with io.new_files(figure, force=options.force) as (draft,):
         plot.discovery_figure(found).savefig(draft)
-        for folder, candidate in zip(folders, (found.best, found.ranking[0]), strict=True):
-            discover.save(folder, candidate.model, force=options.force)
+        for folder, candidate in zip(folders, (found.ranking[0], found.formula), strict=True):
+            if candidate is not None:
+                discover.save(folder, candidate.model, force=options.force)
+    if found.formula is None:  # one from other data must not stay beside this network
+        for stale in files[2:]:
+            stale.unlink(missing_ok=True)
     results = _results(found) | {"rows": len(data), "incomplete_rows": len(read.time) - len(data)}
-    results |= {"model": str(out), "figure": str(figure)}
+    results |= {"model": str(folders[found.best is found.formula]), "figure": str(figure)}
     return results, f"{_text(results)}\nwrote {out}, {figure}"
 
 
@@ -51,6 +55,7 @@ def _results(found: Discovery) -> dict[str, Any]:
         "rollout_samples": found.samples,
         "ranking": {own.structure: own.rmse for own in found.ranking},
         "baselines": found.baselines,
+        "formula_rmse": found.formula and found.formula.rmse,
         "equations": found.formula.model.equations() if found.formula else [],
         "coefficients": found.formula.model.coefficients() if found.formula else {},
     }
@@ -62,7 +67,7 @@ def _results(found: Discovery) -> dict[str, Any]:
 
 def _text(results: dict[str, Any]) -> str:
     lines = [f"RMSE of free runs over {results['rollout_samples']} held-out samples:"]
-    errors = {"formula": results["rollout_rmse"]} if results["equations"] else {}
+    errors = {"formula": results["formula_rmse"]} if results["equations"] else {}
     errors |= results["ranking"] | {f"({k})": v for k, v in results["baselines"].items()}
     lines += [f"{error:10.3g}  {name}" for name, error in errors.items()]
     if results["rollout_rmse"] >= min(results["baselines"].values()):

@@ -29,7 +29,7 @@ def _discover(add: Add) -> None:
 COMMANDS: Commands = {
     "discover": (
         "learn vector fields from tracks, rank their assumptions, and look for a formula",
-        "a folder for the model (default: TABLE-field)",
+        "a folder for the models and the figure (default: TABLE-field)",
         _discover,
     )
 }

@@ -1,6 +1,7 @@
 """Untrained models."""
 
 import math
+from operator import attrgetter
 
 import equinox as eqx
 import jax
@@ -23,6 +24,8 @@ from dynax.discover._structures import (
 
 ORDERS = {"divergence-free": 1, "drift": 1, "hamiltonian": 2, "friction": 2, "free": 2, "thesis": 2}
 CONSERVATIVE = ("hamiltonian", "thesis")
+MEANS = {"drift": attrgetter("network.output.bias"), "divergence-free": attrgetter("mean")}
+MEAN_SAMPLES = 8192
 FIRST_FRICTION = 0.1
 DIFFUSION_WIDTH = 8
 
@@ -40,7 +43,9 @@ def blank_structure(layout: Layout, key: PRNGKeyArray) -> AbstractStructure:
         case "drift" | "free":
             return FreeForm(network(size, layout.learned, 1))
         case "divergence-free":
-            return DivergenceFree(network(size, math.comb(size, 2), 2))
+            return DivergenceFree(
+                network(size, math.comb(size, 2), 2), jnp.zeros(size, jnp.float32)
+            )
         case "thesis":
             return Hamiltonian(network(size, 1, 0), None, None)
     friction = FIRST_FRICTION * jnp.eye(axes, dtype=jnp.float32).ravel()
@@ -63,5 +68,9 @@ def sized_model(structure: AbstractStructure, layout: Layout, motion: Motion) ->
     """A model with the units and the time step of the data."""
     value, rate, _ = motion.typical
     units = Units(value.mean(axis=0), value.std(axis=0), np.sqrt(np.mean(rate**2, axis=0)))  # pyright: ignore
+    if layout.structure in MEANS:
+        # Where noise hides all else, a fit must still end with the mean drift.
+        steps = motion.samples(np.arange(len(motion.data)), MEAN_SAMPLES)[1].rate
+        structure = eqx.tree_at(MEANS[layout.structure], structure, steps.mean(axis=0) / units.rate)
     dt, symplectic = min(motion.step, motion.data.interval), layout.structure in CONSERVATIVE
     return NeuralODE(structure, units, layout, dt, motion.step, symplectic=symplectic)

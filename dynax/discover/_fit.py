@@ -30,6 +30,7 @@ MOST_WEIGHTS = 2500
 """For least squares, whose cost grows with their square."""
 SAMPLES, SHOTS = 2048, 128
 RATE_ITERATIONS, WINDOW_ITERATIONS = 50, 20
+CAUTION, RANDOM_CAUTION = 3.0, 1000.0
 MANY_SAMPLES, MANY_WINDOWS = 65_536, 8192
 RATE_DESCENT = Settings(steps=2000, batch=256, learning_rate=0.01, bfloat16=False)
 WINDOW_DESCENT = Settings(steps=300, batch=32, learning_rate=0.003, bfloat16=False)
@@ -124,6 +125,7 @@ def trained(
     motion, layout, keys = examples.motion, model.layout, jax.random.split(key, 3)
     is_thesis = layout.structure == "thesis"
     on = on or ("derivatives" if is_thesis or motion.is_random else "both")
+    caution = RANDOM_CAUTION if motion.is_random else CAUTION
     is_descent = adjoint or settings or is_thesis or len(weights_of(model)[0]) > MOST_WEIGHTS
     if on != "trajectories" and is_descent:
         loss, usual = (THESIS_PENALTY, THESIS_DESCENT) if is_thesis else (0.0, RATE_DESCENT)
@@ -132,7 +134,7 @@ def trained(
     elif on != "trajectories":
         samples = examples.samples(SAMPLES)
         pieces = (chunks(own, WINDOWS * STEPS) for own in samples)
-        model = least_squares(model, rate_columns, *pieces, RATE_ITERATIONS)
+        model = least_squares(model, rate_columns, *pieces, RATE_ITERATIONS, caution)
     if on != "derivatives" and is_descent:
         windows = examples.windows(MANY_WINDOWS)
         settles = np.any(np.median(windows[0].uncertainty / model.units.scale, 0) > UNCERTAIN)
@@ -140,7 +142,7 @@ def trained(
         model = descend(model, loss, *windows, settings or WINDOW_DESCENT, keys[1], progress)
     elif on != "derivatives":
         pieces = (chunks(own, WINDOWS) for own in examples.windows(SHOTS))
-        model = least_squares(model, window_columns, *pieces, WINDOW_ITERATIONS)
+        model = least_squares(model, window_columns, *pieces, WINDOW_ITERATIONS, caution)
     return with_diffusion(model, motion, keys[2]) if layout.order == 1 else model
 
 

@@ -17,8 +17,6 @@ from dynax.discover._shooting import Columns, weights_of
 
 Linearise = Callable[[NeuralODE, Any], Columns]
 
-NETWORK_FLOOR = 3.0
-"""Damping all weights alike makes the early steps smooth, and so worth stopping at."""
 PATIENCE, GAIN = 5, 0.98
 EXACT = 1e-12
 """A mean square, in the data's variances, that is not worth lowering."""
@@ -30,8 +28,12 @@ def least_squares(
     data: Chunks,
     validation: Chunks,
     iterations: int,
+    caution: float,
 ) -> NeuralODE:
-    """The model that did best on the validation data; without networks, the one that fits best."""
+    """The model that did best on the validation data; without networks, the one that fits best.
+
+    `caution` damps all of a network's weights alike, which makes the early steps smooth.
+    """
     first, rebuild = weights_of(model)
     is_network = model.structure.is_network
     # Parameters of any size change by factors, and can still pass through zero.
@@ -63,7 +65,7 @@ def least_squares(
         return is_stale or costs[-1] < EXACT
 
     if is_network:
-        options = {"floor": NETWORK_FLOOR, "is_enough": is_enough}
+        options = {"floor": caution, "is_enough": is_enough}
         is_enough(levenberg_marquardt(evaluate, jnp.asarray(first), iterations, **options)[0])
         best = min(tried, key=lambda trial: trial[0])[1]
     else:

@@ -58,7 +58,8 @@ class Discovery:
 
     @property
     def best(self) -> Candidate:
-        return self.formula or self.ranking[0]
+        """The first structure, or its formula if that has the lower error."""
+        return min(filter(None, (self.formula, self.ranking[0])), key=lambda own: own.rmse)
 
 
 def discover(

@@ -152,13 +152,15 @@ class DivergenceFree(AbstractStructure):
 
     network: Network
     """One output for each pair of axes."""
+    mean: State
 
     def rates(self, state: State, t: Scalar, units: Units) -> State:
         slopes = jax.jacfwd(self.network)(units.standard(state))
         velocity = [jnp.zeros_like(state[0])] * len(state)
         for slope, (a, b) in zip(slopes, itertools.combinations(range(len(state)), 2), strict=True):
             velocity[a], velocity[b] = velocity[a] + slope[b], velocity[b] - slope[a]
-        return jnp.stack(velocity) * units.scale * jnp.mean(units.rate / units.scale)
+        pace = jnp.mean(units.rate / units.scale)
+        return jnp.stack(velocity) * units.scale * pace + self.mean * units.rate
 
 
 class Equations(AbstractStructure):
