@@ -17,6 +17,7 @@ from dynax.discover._structures import (
     AbstractStructure,
     DivergenceFree,
     FreeForm,
+    Friction,
     Hamiltonian,
     Mechanical,
     Units,
@@ -48,8 +49,8 @@ def blank_structure(layout: Layout, key: PRNGKeyArray) -> AbstractStructure:
             )
         case "thesis":
             return Hamiltonian(network(size, 1, 0), None, None)
-    friction = FIRST_FRICTION * jnp.eye(axes, dtype=jnp.float32).ravel()
-    friction = friction if layout.structure == "friction" else None
+    factor, share = FIRST_FRICTION * jnp.eye(axes, dtype=jnp.float32), jnp.float32(0.5)
+    friction = Friction(factor.ravel(), share, share) if layout.structure == "friction" else None
     if layout.p_is_velocity:
         mass = jnp.zeros(axes**2, jnp.float32) if layout.separable else network(axes, axes**2, 1)
         return Mechanical(network(axes, 1, 2), mass, friction)

@@ -26,7 +26,9 @@ def formulas(model: NeuralODE, motion: Motion) -> Iterator[NeuralODE]:
     terms = library(states, layout.axes, layout.p_is_velocity)
     if motion.is_random:  # its drift is too rough to tell a sine from a line
         terms = tuple(term for term in terms if term[0] == "product")
-    matrix = np.stack([evaluate(term, states.T, np) for term in terms], axis=1)
+    matrix = np.stack(
+        [evaluate(term, states.T, np.asarray(model.units.scale), np) for term in terms], axis=1
+    )
     rates = np.asarray(_rates(model, states.astype(motion.data.values.dtype)), float)
     rates = rates[:, -layout.learned :]
     layout = dataclasses.replace(layout, structure="formula", terms=terms, width=0, depth=0)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from dynax.discover._structures import AbstractStructure, Scalar, State, Units, with_velocity
+from dynax.discover._structures import CREEP, AbstractStructure, Scalar, State, Units, with_velocity
 
 Term = tuple[str, tuple[int, ...]]
 """A kind, and the entries of the state that it reads."""
@@ -36,7 +36,7 @@ class Formula(AbstractStructure):
         return cls(jnp.zeros(shape, jnp.float32), jnp.ones(shape, bool), terms)
 
     def rates(self, state: State, t: Scalar, units: Units) -> State:
-        values = jnp.stack([evaluate(term, state, jnp) for term in self.terms])
+        values = jnp.stack([evaluate(term, state, units.scale, jnp) for term in self.terms])
         return with_velocity(state, jnp.sum(values[:, None] * self.is_used * self.coefficients, 0))
 
     def table(self, names: Sequence[str]) -> dict[str, dict[str, float]]:
@@ -65,7 +65,7 @@ def as_text(table: dict[str, dict[str, float]]) -> list[str]:
 
 
 def library(states: Float[np.ndarray, "samples state"], axes: int, has_v: bool) -> tuple[Term, ...]:
-    """Products to degree 3, or 2 in many dimensions; sines of angles; and quadratic drag."""
+    """Products to degree 3, or 2 in many dimensions; sines of angles; and non-linear friction."""
     size = states.shape[1]
     degree = next((d for d in (3, 2) if math.comb(size + d, d) <= MOST_PRODUCTS), 1)
     terms: list[Term] = [
@@ -79,10 +79,13 @@ def library(states: Float[np.ndarray, "samples state"], axes: int, has_v: bool) 
     if size == axes:  # the cells of a flow
         kinds = ("sin cos", "cos sin", "sin sin", "cos cos")
         terms += [(kind, pair) for pair in itertools.combinations(angles[:3], 2) for kind in kinds]
-    return (*terms, *(("drag", (n, *range(axes, size))) for n in range(axes, size) if has_v))
+    if has_v:
+        speeds = range(axes, size)
+        terms += [(kind, (n, *speeds)) for kind in ("drag", "dry") for n in speeds]
+    return tuple(terms)
 
 
-def evaluate(term: Term, state: Any, xp: Any) -> Any:
+def evaluate(term: Term, state: Any, scale: Any, xp: Any) -> Any:
     """A term's value. The state's entries lie along its first axis."""
     kind, entries = term
     first, *others = [state[n] for n in entries] or [xp.ones_like(state[0])]
@@ -90,6 +93,8 @@ def evaluate(term: Term, state: Any, xp: Any) -> Any:
         return math.prod(others, start=first)
     if kind == "drag":
         return first * xp.sqrt(sum(v**2 for v in others) + 1e-30)
+    if kind == "dry":
+        return first / xp.sqrt(sum(v**2 for v in others) + (CREEP * scale[entries[0]]) ** 2)
     if " " in kind:
         return math.prod(
             getattr(xp, own)(state[n]) for own, n in zip(kind.split(), entries, strict=True)
@@ -104,4 +109,6 @@ def _label(term: Term, names: Sequence[str]) -> str:
         return "·".join(powers) or "1"
     if " " in kind:
         return "·".join(map("{}({})".format, kind.split(), own))
-    return f"{own[0]}·|{', '.join(own[1:])}|" if kind == "drag" else f"{kind}({' - '.join(own)})"
+    if kind in ("drag", "dry"):
+        return f"{own[0]}{'·' if kind == 'drag' else '/'}|{', '.join(own[1:])}|"
+    return f"{kind}({' - '.join(own)})"

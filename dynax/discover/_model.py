@@ -1,8 +1,9 @@
 """A learned vector field, as a stepper."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import equinox as eqx
@@ -20,7 +21,7 @@ from dynax.core import (
     Stepper,
     as_parameter,
     cast_floats,
-    keeps_precision,
+    precision_of,
     scan_steps,
 )
 from dynax.discover._formula import Formula, as_text
@@ -97,32 +98,32 @@ class NeuralODE(AbstractODE):
             raise InputError(f"a {self.layout.structure} field has no terms; use a formula")
         return self.structure.table(self.layout.names)
 
-    @keeps_precision
     def vector_field(self, state: Float[ArrayLike, " state"], t: Time = 0.0) -> State:
-        model, state = self._meeting(state)
-        return model.structure.rates(state, jnp.asarray(t, state.dtype), model.units)
+        with self._meeting(state) as (model, state):
+            return model.structure.rates(state, jnp.asarray(t, state.dtype), model.units)
 
-    @keeps_precision
     def energy(self, state: Float[ArrayLike, " state"]) -> Scalar:
         """Up to a constant, which motion does not show."""
-        model, state = self._meeting(state)
-        if not isinstance(model.structure, AbstractEnergy):
-            raise InputError(
-                f"a {self.layout.structure} field has no energy; fit hamiltonian or friction"
-            )
-        return model.structure.energy(state, model.units)
+        with self._meeting(state) as (model, state):
+            if not isinstance(model.structure, AbstractEnergy):
+                raise InputError(
+                    f"a {self.layout.structure} field has no energy; fit hamiltonian or friction"
+                )
+            return model.structure.energy(state, model.units)
 
-    @keeps_precision
     def diffusivity(self, state: Float[ArrayLike, " state"]) -> Float[Array, "axes axes"]:
         """The tensor D, for which a short step has the covariance 2·D·dt."""
-        factor = self.noise_factor(state)
-        return factor @ factor.T
+        with precision_of(state, self):
+            factor = self.noise_factor(state)
+            return factor @ factor.T
 
     def noise_factor(self, state: Float[ArrayLike, " state"]) -> Float[Array, "axes axes"]:
-        model, state = self._meeting(state)
-        if model.diffusion is None:
-            raise InputError(f"this {self.layout.structure} field has no diffusion; fit a drift")
-        return model.diffusion.factor(model.units.standard(state))
+        with self._meeting(state) as (model, state):
+            if model.diffusion is None:
+                raise InputError(
+                    f"this {self.layout.structure} field has no diffusion; fit a drift"
+                )
+            return model.diffusion.factor(model.units.standard(state))
 
     def loop(self, state: State, adjoint: Adjoint) -> Loop:
         if self.symplectic and self.solver is None:
@@ -149,10 +150,13 @@ class NeuralODE(AbstractODE):
     def outputs(self, state: State) -> dict[str, Scalar]:
         return dict(zip(self.layout.names, state, strict=True))
 
-    def _meeting(self, state: Float[ArrayLike, " state"]) -> tuple["NeuralODE", State]:
-        state = jnp.asarray(state) * 1.0
-        self.check_state(state)
-        return cast_floats(self, state.dtype), state
+    @contextlib.contextmanager
+    def _meeting(self, state: Float[ArrayLike, " state"]) -> Iterator[tuple["NeuralODE", State]]:
+        """Both in the state's precision."""
+        with precision_of(state, self):
+            state = jnp.asarray(state) * 1.0
+            self.check_state(state)
+            yield cast_floats(self, state.dtype), state
 
 
 def in_precision(model: NeuralODE, dtype: np.dtype) -> NeuralODE:

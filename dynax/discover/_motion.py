@@ -16,6 +16,10 @@ SURVEYED_ROWS, INCREMENTS = 2048, 8192
 STEP = 0.25
 """The solver's step, in radians of the fastest motion."""
 VELOCITY_MISMATCH = 0.05
+PRECISE = 1e-3
+"""Columns that are known better than this share of their spread count alike."""
+SLOPE_DOUBT = 10
+"""A polynomial's slope has a bias, which its standard error does not show."""
 
 
 class States(NamedTuple):
@@ -62,6 +66,7 @@ class Motion:
         derivatives, spreads = self.smoother(rows)
         errors = spreads * self.smoother.noise
         if self.lacks_p:
+            errors[1] *= SLOPE_DOUBT
             return States(*map(np.hstack, (derivatives[:2], derivatives[1:], errors[:2])))
         value = self.data.values[rows] if self.is_random else derivatives[0]
         return States(value, derivatives[1], errors[0])
@@ -136,6 +141,25 @@ class Motion:
         if step < data.interval:
             return data.interval / math.ceil(data.interval / step - 0.2)
         return data.interval * int(step / data.interval)
+
+    @functools.cached_property
+    def bias(self) -> Float[np.ndarray, " state"]:
+        """How far a measured velocity is from the slope of q, as a sensor's lag makes it."""
+        axes, (value, rate, _) = self.data.axes, self.typical
+        bias = np.zeros(len(self.names))
+        if self.p_is_velocity and not self.lacks_p:
+            noise = np.mean(self.smoother(self.surveyed).spreads[1] ** 2) * self.smoother.noise**2
+            apart = np.mean((value[:, axes:] - rate[:, :axes]) ** 2, axis=0)
+            bias[axes:] = np.sqrt(np.maximum(apart - noise[:axes], 0))
+        return bias
+
+    @functools.cached_property
+    def tolerance(self) -> Float[np.ndarray, " columns"]:
+        """What a miss in each measured column is divided by: its spread, or more if it is poor."""
+        value, _, noise = (x[:, : self.data.values.shape[1]] for x in self.typical)
+        scale = value.std(axis=0)
+        errors = np.hypot(np.hypot(noise.mean(axis=0), self.bias[: len(scale)]) / scale, PRECISE)
+        return scale * errors / errors.min()
 
     def samples(self, within: Rows, most: int) -> tuple[Rows, States]:
         """States with their rates, at some of these rows."""

@@ -29,7 +29,7 @@ ALIKE, NEGLIGIBLE = 1.1, 0.002
 """Errors count as equal within this factor, plus this share of that of standing still."""
 STRAYS = 0.05
 SETTLED = 0.03
-"""Where a drift leaves less than this share, position alone sets the motion."""
+"""A structure that leaves less than this share needs no more general one to be tried."""
 ENERGIES = ("hamiltonian", "friction")
 
 
@@ -109,8 +109,11 @@ def discover(
             found[name] = attempt(name)
         judge = _Judge.of(course, list(found.values()), samples)
         for name in (name for name in ENERGIES if name in found):
-            if "free" not in found or judge.rank(found)[0].structure == "free":
-                found[name] = min(found[name], attempt(name, separable=False), key=judge.error)
+            is_poor = judge.error(found[name]) > SETTLED * judge.still
+            is_beaten = "free" in found and judge.rank(found)[0].structure == "free"
+            if is_beaten or (is_poor and "free" not in found):
+                general = attempt(name, separable=False)
+                found[name] = found[name] if judge.is_as_good(found[name], general) else general
         judge = _Judge.of(course, list(found.values()), samples)
         ranking, formula = judge.rank(found), None
         first = ranking[0].model

@@ -107,7 +107,7 @@ def _shoot(model: NeuralODE, windows: Window, with_weights: bool) -> tuple[Array
     states, *middles = run(model, windows.start, windows.origin, windows.times)
     _, by_state, by_weights = _slopes(model, *middles)
     by_weights = by_weights if with_weights else by_weights[..., :0]
-    return _settle_all(model.units.scale, windows, states, by_state, by_weights)
+    return _settle_all(windows, states, by_state, by_weights)
 
 
 @eqx.filter_jit
@@ -130,13 +130,14 @@ def _slopes(model: NeuralODE, states: ArrayLike, times: ArrayLike) -> tuple[Arra
 
 @jax.jit
 def _settle_all(
-    scale: State, windows: Window, states: Array, by_state: Array, by_weights: Array
+    windows: Window, states: Array, by_state: Array, by_weights: Array
 ) -> tuple[Array, Array]:
     def one(window: Window, states: Array, by_state: Array, by_weights: Array) -> tuple:
         columns = jnp.shape(window.measured)[1]
         totals = _sensitivities(jnp.diff(window.times), by_state, by_weights)
         missed = states[window.checks, :columns] - window.measured
-        both = jnp.dstack([missed, totals[window.checks, :columns]]) / scale[:columns, None]
+        both = jnp.dstack([missed, totals[window.checks, :columns]])
+        both /= jnp.asarray(window.tolerance)[:, None]
         return _settle(window, jnp.where(jnp.asarray(window.is_used)[:, None, None], both, 0))
 
     slopes = (x.reshape(*states.shape[:2], *x.shape[1:]) for x in (by_state, by_weights))

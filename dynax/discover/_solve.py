@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from dynax._errors import InputError
-from dynax.core import cast_floats, keeps_precision
+from dynax.core import cast_floats, precision_of
 from dynax.discover._model import NeuralODE
 
 Adjoint = Literal["checkpointed", "backsolve"]
@@ -15,7 +15,6 @@ Adjoint = Literal["checkpointed", "backsolve"]
 TOLERANCES = {"float32": 1e-5, "float64": 1e-9}
 
 
-@keeps_precision
 def solve(
     model: NeuralODE,
     start: Float[ArrayLike, " state"],
@@ -36,13 +35,13 @@ def solve(
     """
     if adjoint not in get_args(Adjoint):
         raise InputError(f"adjoint must be 'checkpointed' or 'backsolve', not {adjoint!r}")
-    start = jnp.asarray(start) * 1.0
-    model.check_state(start)
-    tolerance = tolerance or TOLERANCES.get(start.dtype.name, 1e-2)
-    return _solve(model, start, jnp.asarray(times, start.dtype), adjoint, tolerance, max_steps)
+    with precision_of(start, model, times):
+        start = jnp.asarray(start) * 1.0
+        model.check_state(start)
+        tolerance = tolerance or TOLERANCES.get(start.dtype.name, 1e-2)
+        return _solve(model, start, jnp.asarray(times, start.dtype), adjoint, tolerance, max_steps)
 
 
-@keeps_precision
 def trajectory_loss(
     model: NeuralODE,
     start: Float[ArrayLike, " state"],
@@ -54,11 +53,13 @@ def trajectory_loss(
 
     `measured` has q, or q and p. Its NaN are gaps.
     """
-    states, measured = solve(model, start, times, **options), jnp.asarray(measured)
-    columns, is_known = measured.shape[1], ~jnp.isnan(measured)
-    misses = jnp.where(is_known, states[:, :columns] - jnp.nan_to_num(measured), 0)
-    scale = jnp.asarray(model.units.scale[:columns], states.dtype)
-    return jnp.sum((misses / scale) ** 2) / jnp.maximum(is_known.sum(), 1)
+    with precision_of(start, model, times, measured):
+        states = solve(model, start, times, **options)
+        measured = jnp.asarray(measured, states.dtype)
+        columns, is_known = measured.shape[1], ~jnp.isnan(measured)
+        misses = jnp.where(is_known, states[:, :columns] - jnp.nan_to_num(measured), 0)
+        scale = jnp.asarray(model.units.scale[:columns], states.dtype)
+        return jnp.sum((misses / scale) ** 2) / jnp.maximum(is_known.sum(), 1)
 
 
 @eqx.filter_jit

@@ -17,6 +17,9 @@ State = Float[Array, " state"]
 Vector = Float[Array, " axes"]
 Scalar = Float[Array, ""]
 
+CREEP = 0.05
+"""The share of the usual speed below which dry friction fades, so that the field is smooth."""
+
 
 class Units(eqx.Module):
     """The data's sizes, by which networks see and return numbers of order one."""
@@ -36,19 +39,30 @@ class AbstractStructure(eqx.Module):
     def rates(self, state: State, t: Scalar, units: Units) -> State: ...
 
 
+class Friction(eqx.Module):
+    """Viscous, dry and quadratic drag. Each weight is squared, so none can add energy."""
+
+    factor: Float[Array, " axes*axes"]
+    dry: Scalar
+    quadratic: Scalar
+
+    def __call__(self, velocity: Vector) -> Vector:
+        factor = triangular(self.factor, len(velocity))
+        speed = jnp.sqrt(jnp.sum(velocity**2) + CREEP**2)
+        strength = 1 + self.dry**2 / speed + self.quadratic**2 * speed
+        return strength * factor @ (velocity @ factor)
+
+
 class AbstractEnergy(AbstractStructure):
     """A structure whose energy only friction can change, and then only for the less."""
 
-    friction: eqx.AbstractVar[Float[Array, " axes*axes"] | None]
+    friction: eqx.AbstractVar[Friction | None]
 
     @abc.abstractmethod
     def energy(self, state: State, units: Units) -> Scalar: ...
 
     def drag(self, velocity: Vector) -> Vector:
-        if self.friction is None:
-            return jnp.zeros_like(velocity)
-        factor = triangular(self.friction, len(velocity))
-        return factor @ (velocity @ factor)
+        return jnp.zeros_like(velocity) if self.friction is None else self.friction(velocity)
 
 
 class Hamiltonian(AbstractEnergy):
@@ -56,7 +70,7 @@ class Hamiltonian(AbstractEnergy):
 
     network: Network
     kinetic: Network | None
-    friction: Float[Array, " axes*axes"] | None
+    friction: Friction | None
 
     def standard_energy(self, state: State, units: Units) -> Scalar:
         whole = units.standard(state)
@@ -87,7 +101,7 @@ class Mechanical(AbstractEnergy):
 
     potential: Network
     mass: Float[Array, " axes*axes"] | Network
-    friction: Float[Array, " axes*axes"] | None
+    friction: Friction | None
 
     def energy(self, state: State, units: Units) -> Scalar:
         x, u, pace = self._standard(state, units)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from dynax._errors import InputError
-from dynax.core import keeps_precision, require_count
+from dynax.core import precision_of, require_count
 from dynax.discover._chunks import chunks, in_chunks
 from dynax.discover._motion import Motion
 from dynax.discover._trajectories import Trajectories, spread
@@ -44,7 +44,6 @@ def fit_track_forecaster(
     return fit_hybrid(list(runs), data.interval, key=key, block=block, **options)
 
 
-@keeps_precision
 def seed_tracks(
     forecaster: Hybrid, seeds: Float[ArrayLike, "seeds axes"], steps: int, every: int = 1
 ) -> Float[np.ndarray, "seeds records axes"]:
@@ -59,4 +58,5 @@ def seed_tracks(
         pasts = jnp.repeat(rest[:, None], forecaster.history, axis=1)
         return forecaster.predict_each(pasts, steps)[:, every - 1 :: every, :axes]
 
-    return in_chunks(follow, chunks(seeds, min(len(seeds), SEEDS_AT_ONCE)))
+    with precision_of(seeds):
+        return in_chunks(follow, chunks(seeds, min(len(seeds), SEEDS_AT_ONCE)))

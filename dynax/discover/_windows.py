@@ -26,6 +26,7 @@ class Window(NamedTuple):
     """The steps whose result is compared with a measurement."""
     measured: Float[ArrayLike, "*windows checks columns"]
     is_used: Bool[ArrayLike, "*windows checks"]
+    tolerance: Float[ArrayLike, "*windows columns"]
 
 
 class Nodes(NamedTuple):
@@ -74,5 +75,7 @@ def windows(motion: Motion, starts: Rows, nodes: Nodes, checks: int) -> Window:
     else:  # smoothed, so that the samples between the checks count too
         measured = motion.smoother(rows.clip(0).ravel()).derivatives[0].reshape(*rows.shape, -1)
     origin, dtype = nodes.times[:, 0], motion.data.values.dtype
-    floats = (nodes.times - origin[:, None], origin, value, uncertainty)
-    return Window(*(x.astype(dtype) for x in floats), chosen, measured.astype(dtype), is_used)
+    floats = (nodes.times - origin[:, None], origin, value, np.hypot(uncertainty, motion.bias))
+    tolerance = np.tile(motion.tolerance.astype(dtype), (len(starts), 1))
+    head = (x.astype(dtype) for x in floats)
+    return Window(*head, chosen, measured.astype(dtype), is_used, tolerance)
