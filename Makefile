@@ -25,7 +25,7 @@ lint: install $(VENV)/installed-lint
 	$(VENV)/bin/lint-imports
 
 PEERS := finitewave openlpt
-bench: install $(VENV)/installed-bench$(if $(CUDA),-gpu) $(PEERS:%=$(VENV)-%/installed)
+bench: install $(VENV)/installed-bench $(PEERS:%=$(VENV)-%/installed)
 	FINITEWAVE_PYTHON=$(VENV)-finitewave/bin/python OPENLPT_PYTHON=$(VENV)-openlpt/bin/python \
 		$(VENV)/bin/python -m benchmarks
 

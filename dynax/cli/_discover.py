@@ -55,7 +55,6 @@ def _results(found: Discovery) -> dict[str, Any]:
         "rollout_samples": found.samples,
         "ranking": {own.structure: own.rmse for own in found.ranking},
         "baselines": found.baselines,
-        "formula_rmse": found.formula and found.formula.rmse,
         "equations": found.formula.model.equations() if found.formula else [],
         "coefficients": found.formula.model.coefficients() if found.formula else {},
     }
@@ -67,7 +66,7 @@ def _results(found: Discovery) -> dict[str, Any]:
 
 def _text(results: dict[str, Any]) -> str:
     lines = [f"RMSE of free runs over {results['rollout_samples']} held-out samples:"]
-    errors = {"formula": results["formula_rmse"]} if results["equations"] else {}
+    errors = {"formula": results["rollout_rmse"]} if results["equations"] else {}
     errors |= results["ranking"] | {f"({k})": v for k, v in results["baselines"].items()}
     lines += [f"{error:10.3g}  {name}" for name, error in errors.items()]
     if results["rollout_rmse"] >= min(results["baselines"].values()):

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from dynax.discover._model import NeuralODE
-from dynax.discover._shooting import Sample, settled_starts, with_structure
-from dynax.discover._solve import Adjoint, trajectory_loss
+from dynax.discover._shooting import Sample, run, settled_starts, with_structure
+from dynax.discover._solve import Adjoint, solve
 from dynax.discover._structures import Hamiltonian
 from dynax.discover._windows import Window
 from dynax.training import Settings, train
@@ -33,7 +33,8 @@ class RateLoss:
 
 @dataclasses.dataclass(frozen=True)
 class WindowLoss:
-    adjoint: Adjoint
+    adjoint: Adjoint | None
+    """Without one, the steps are fixed and all are kept, which is fastest."""
     settles: bool
     """Whether the starts are uncertain enough to be worth solving for."""
 
@@ -46,11 +47,16 @@ class WindowLoss:
             # The best start minimises the loss, so its own change adds nothing to the gradient.
             alone = jax.tree.map(lambda x: x[None], window)
             start = settled_starts(jax.lax.stop_gradient(model), alone, with_weights=False)[0]
-        times = window.origin + jnp.append(steps[0], steps[1:][window.checks])
-        measured = jnp.where(jnp.asarray(window.is_used)[:, None], window.measured, jnp.nan)
-        measured = jnp.pad(measured, ((1, 0), (0, 0)), constant_values=jnp.nan)
-        options = {"adjoint": self.adjoint, "tolerance": TOLERANCE, "max_steps": 8 * len(steps)}
-        return trajectory_loss(model, start, times, measured, **options)
+        measured = jnp.asarray(window.measured)
+        if self.adjoint is None:
+            batch = (jnp.asarray(x)[None] for x in (start, window.origin, steps))
+            states = run(model, *batch)[0][0, window.checks]
+        else:
+            times = window.origin + jnp.append(steps[0], steps[1:][window.checks])
+            options = {"tolerance": TOLERANCE, "max_steps": 8 * len(steps)}
+            states = solve(model, start, times, adjoint=self.adjoint, **options)[1:]
+        misses = (states[:, : measured.shape[1]] - measured) / window.tolerance
+        return jnp.mean(jnp.where(jnp.asarray(window.is_used)[:, None], misses, 0) ** 2)
 
 
 def descend(

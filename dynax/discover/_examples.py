@@ -11,6 +11,7 @@ from dynax.discover._shooting import STEPS, Sample
 from dynax.discover._trajectories import spread
 from dynax.discover._windows import CHECKS, Window, followable, lay_steps, windows
 
+MOST_VALIDATION = 2048
 BLOCKS, HELD = 18, 6
 """The samples are cut into so many blocks, and one in so many is for validation."""
 
@@ -34,7 +35,7 @@ class Examples:
             parts = (value, rate, self.motion.data.time[rows])
             return tuple(x.astype(self.motion.data.values.dtype) for x in parts)  # pyright: ignore
 
-        return some(~self.is_validation, most), some(self.is_validation, most // 4)
+        return some(~self.is_validation, most), some(self.is_validation, _fewer(most))
 
     def windows(self, most: int) -> tuple[Window, Window]:
         motion = self.motion
@@ -49,4 +50,8 @@ class Examples:
             nodes = lay_steps(data, starts, data.last[starts], motion.step, self.steps)
             return windows(motion, starts, nodes.lasting(self.steps), min(CHECKS, self.steps))
 
-        return some(~self.is_validation, most), some(self.is_validation, most // 4)
+        return some(~self.is_validation, most), some(self.is_validation, _fewer(most))
+
+
+def _fewer(examples: int) -> int:
+    return min(examples // 4, MOST_VALIDATION)

@@ -1,5 +1,7 @@
 """Fit one structure to tracks."""
 
+import dataclasses
+import functools
 from typing import Literal
 
 import equinox as eqx
@@ -8,9 +10,9 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from dynax._errors import InputError
-from dynax.core import precision_of, require_count
+from dynax.core import precision_of, require_count, require_positive
 from dynax.discover._build import ORDERS, blank_structure, sized_model
-from dynax.discover._chunks import chunks
+from dynax.discover._chunks import Chunks, chunks, in_chunks
 from dynax.discover._descent import RateLoss, WindowLoss, descend
 from dynax.discover._diffusion import with_diffusion
 from dynax.discover._examples import Examples
@@ -31,16 +33,17 @@ MOST_WEIGHTS = 2500
 SAMPLES, SHOTS = 2048, 128
 RATE_ITERATIONS, WINDOW_ITERATIONS = 50, 20
 CAUTION, RANDOM_CAUTION = 3.0, 1000.0
-MANY_SAMPLES, MANY_WINDOWS = 65_536, 8192
+REPEATS, MOST_EXAMPLES = 3, 2**18
+"""How often gradient descent meets each example, unless that would take more of them."""
 RATE_DESCENT = Settings(steps=2000, batch=256, learning_rate=0.01, bfloat16=False)
-WINDOW_DESCENT = Settings(steps=300, batch=32, learning_rate=0.003, bfloat16=False)
+WINDOW_DESCENT = Settings(steps=600, batch=64, learning_rate=0.02, bfloat16=False)
 THESIS_DESCENT = Settings(
     steps=8000, batch=256, optimiser="adam", check_every=100, patience=15, bfloat16=False
 )
 THESIS_PENALTY, THESIS_WIDTH = 0.3, 128
 WIDTHS = {1: 10, 2: 16}
 """By a network's inputs."""
-UNCERTAIN = 1e-3
+PLENTY, POOR = 1000, 0.03
 
 
 def fit(
@@ -53,6 +56,7 @@ def fit(
     width: int | None = None,
     depth: int | None = None,
     window: int = STEPS,
+    step: float | None = None,
     adjoint: Adjoint | None = None,
     settings: Settings | None = None,
     progress: bool = False,
@@ -70,6 +74,7 @@ def fit(
         separable: Whether an energy is a kinetic part of p plus a potential of q.
         width, depth: The networks' hidden layers.
         window: The solver's steps in each stretch that is shot.
+        step: The longest of those steps. By default it resolves the fastest motion.
         adjoint: Train by gradient descent, through Diffrax with this adjoint. By default up to
             2500 weights are fitted by least squares, which is faster and more precise.
         settings: Train by gradient descent, with these settings in each phase.
@@ -77,7 +82,9 @@ def fit(
     """
     if on not in (None, "both", "derivatives", "trajectories"):
         raise InputError(f"`on` must be 'both', 'derivatives' or 'trajectories', not {on!r}")
-    examples = Examples(Motion.of(data, order_of(structure, data)), require_count("window", window))
+    require_positive(step=1 if step is None else step)
+    motion = dataclasses.replace(Motion.of(data, order_of(structure, data)), given_step=step)
+    examples = Examples(motion, require_count("window", window))
     options = {"on": on, "adjoint": adjoint, "settings": settings, "progress": progress}
     with precision_of(data.values):
         model = untrained(examples.motion, structure, key, separable, width, depth)
@@ -129,21 +136,35 @@ def trained(
     is_descent = adjoint or settings or is_thesis or len(weights_of(model)[0]) > MOST_WEIGHTS
     if on != "trajectories" and is_descent:
         loss, usual = (THESIS_PENALTY, THESIS_DESCENT) if is_thesis else (0.0, RATE_DESCENT)
-        samples = examples.samples(MANY_SAMPLES)
+        samples = examples.samples(_enough(settings or usual))
         model = descend(model, RateLoss(loss), *samples, settings or usual, keys[0], progress)
     elif on != "trajectories":
         samples = examples.samples(SAMPLES)
         pieces = (chunks(own, WINDOWS * STEPS) for own in samples)
         model = least_squares(model, rate_columns, *pieces, RATE_ITERATIONS, caution)
-    if on != "derivatives" and is_descent:
-        windows = examples.windows(MANY_WINDOWS)
-        settles = np.any(np.median(windows[0].uncertainty / model.units.scale, 0) > UNCERTAIN)
-        loss = WindowLoss(adjoint or "checkpointed", bool(settles))
-        model = descend(model, loss, *windows, settings or WINDOW_DESCENT, keys[1], progress)
-    elif on != "derivatives":
-        pieces = (chunks(own, WINDOWS) for own in examples.windows(SHOTS))
+    if on != "derivatives" and not is_descent:
+        pieces = [chunks(own, WINDOWS) for own in examples.windows(SHOTS)]
         model = least_squares(model, window_columns, *pieces, WINDOW_ITERATIONS, caution)
+        # Where much is left to chance, it takes more examples than least squares can hold.
+        is_plentiful = (
+            len(motion.data) > PLENTY * examples.steps * motion.step / motion.data.interval
+        )
+        is_descent = model.structure.is_network and is_plentiful and _miss(model, pieces[1]) > POOR
+    if on != "derivatives" and is_descent:
+        loss = WindowLoss(adjoint, motion.is_uncertain)
+        windows = examples.windows(_enough(settings or WINDOW_DESCENT))
+        model = descend(model, loss, *windows, settings or WINDOW_DESCENT, keys[1], progress)
     return with_diffusion(model, motion, keys[2]) if layout.order == 1 else model
+
+
+def _enough(settings: Settings) -> int:
+    return min(max(settings.steps * settings.batch // REPEATS, SHOTS), MOST_EXAMPLES)
+
+
+def _miss(model: NeuralODE, windows: Chunks) -> float:
+    """In standard deviations of the data."""
+    missed = in_chunks(functools.partial(window_columns, model), windows)[..., 0]
+    return float(np.sqrt(np.mean(missed**2)))
 
 
 def on_host(model: NeuralODE) -> NeuralODE:

@@ -40,6 +40,7 @@ class Motion:
     order: int
     causal: bool = False
     """Estimate each state from its past alone, as a forecast must."""
+    given_step: float | None = None
 
     @classmethod
     def of(cls, data: Trajectories, order: int, causal: bool = False) -> "Motion":
@@ -61,6 +62,11 @@ class Motion:
     @property
     def lacks_p(self) -> bool:
         return self.order == 2 and not self.data.has_p
+
+    @property
+    def is_uncertain(self) -> bool:
+        """Whether states are only estimates, which a model can improve."""
+        return self.lacks_p or not self.smoother.is_exact
 
     def states(self, rows: Rows) -> States:
         derivatives, spreads = self.smoother(rows)
@@ -129,6 +135,8 @@ class Motion:
     @functools.cached_property
     def step(self) -> float:
         """A time step that resolves the motion, and is short beside the tracks."""
+        if self.given_step is not None:
+            return self.given_step
         data, (value, rate, _) = self.data, self.typical
         fastest = np.quantile(np.abs(rate), 0.98, axis=0) / 1.5
         pace = np.max(fastest / value.std(axis=0))

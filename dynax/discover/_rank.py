@@ -58,8 +58,8 @@ class Discovery:
 
     @property
     def best(self) -> Candidate:
-        """The first structure, or its formula if that has the lower error."""
-        return min(filter(None, (self.formula, self.ranking[0])), key=lambda own: own.rmse)
+        """A formula that does as well is preferred, since it holds beyond the data too."""
+        return self.formula or self.ranking[0]
 
 
 def discover(

@@ -31,9 +31,14 @@ class Smoother:
     """Whether it reads only a sample's past."""
     noise: Float[np.ndarray, " columns"]
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether even the narrowest polynomial errs by more than the noise."""
+        return self.width == WIDTHS[0]
+
     def __call__(self, rows: Rows) -> Local:
         derivatives, spreads = _local(self.data, rows, self.width, self.causal)
-        if self.width == WIDTHS[0]:  # so the polynomial's error outweighs the noise
+        if self.is_exact:
             derivatives[0], spreads[0] = self.data.values[rows], 1
         return Local(derivatives, spreads)
 

@@ -70,7 +70,7 @@ def windows(motion: Motion, starts: Rows, nodes: Nodes, checks: int) -> Window:
     rows = np.take_along_axis(nodes.rows, chosen, axis=1)
     is_used = np.diff(ranks, axis=1, prepend=0) > 0
     value, _, uncertainty = motion.states(starts)
-    if motion.causal:
+    if motion.causal or motion.smoother.is_exact:
         measured = motion.data.values[rows]
     else:  # smoothed, so that the samples between the checks count too
         measured = motion.smoother(rows.clip(0).ravel()).derivatives[0].reshape(*rows.shape, -1)

@@ -17,7 +17,7 @@ from dynax.tracking import volume
 Tracks = Float[np.ndarray, "seeds records 3"]
 
 SPEED, DENSITY = 8.0, 0.03
-HARD_DENSITY, HARD_STRIDE = 0.08, 3
+HARD_DENSITY, HARD_STRIDE, HARD_NOISE = 0.1, 5, 250.0
 EVERY, SLACK, CHECKED = 10, 0.02, 2000
 
 
@@ -31,7 +31,7 @@ class Size(NamedTuple):
 
 
 SIZES: dict[Scale, Size] = {
-    "smoke": Size(64, 24, 100, 100, 8, 0),
+    "smoke": Size(48, 28, 100, 100, 6, 0),
     "cpu": Size(224, 50, 50_000, 2000, 24, 3000),
     "paper": Size(960, 250, 50_000, 2000, 60, 20_000),
 }
@@ -71,7 +71,7 @@ def run(scale: Scale) -> Report:
         "cameras, which are all that the tracker knows. The field's error is taken at the seeds, "
         f"which fill the cube. A track has left once it is {SLACK:.0%} of a side outside. The "
         f"predictors are compared on a new recording with {HARD_DENSITY} particles per pixel, at "
-        f"{HARD_STRIDE} times the interval between frames."
+        f"{HARD_STRIDE} times the interval between frames and with more noise."
     )
     figure = plot.seeded_figure({"true": truth, "field": by_field, "forecaster": by_forecaster})
     rows = [Row("field_error", "RMS error of the field, %", error)]
@@ -88,7 +88,9 @@ def _judged(tracks: Tracks, truth: Tracks) -> dict[str, float]:
 
 def _guided(field: NeuralODE, data: discover.Trajectories, size: Size) -> Table:
     speed = HARD_STRIDE * SPEED
-    recording = Recording(size.pixels, HARD_DENSITY, size.hard_frames, speed, DATA_SEED + 2)
+    recording = Recording(
+        size.pixels, HARD_DENSITY, size.hard_frames, speed, DATA_SEED + 2, HARD_NOISE
+    )
     predictors = {
         "mixture": ("Gaussian mixture", None),
         "field": ("Learned field", discover.field_predictor(field, data, HARD_STRIDE)),

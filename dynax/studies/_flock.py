@@ -14,16 +14,18 @@ from tqdm import tqdm
 from dynax import discover, plot
 from dynax.core import simulate
 from dynax.discover import NeuralODE, Trajectories
+from dynax.discover._fit import THESIS_DESCENT
 from dynax.discover._rollouts import Course
 from dynax.studies._methods import DATA_SEED, chosen_methods
 from dynax.studies._report import Report, Row, Scale, Table
 from dynax.systems import Boids
+from dynax.training import Settings
 
 Paths = Float[np.ndarray, "agents time state"]
 
 AHEAD, HELD = 100, 5
-SKIP, EVERY = 2, 20
-"""In a whole run: the solver's step, and that between comparisons."""
+SKIP, EVERY = 4, 20
+"""In a free run: the solver's step, and that between comparisons of whole runs."""
 LABELS = {
     "thesis": "The thesis's Hamiltonian",
     "hamiltonian": "Hamiltonian",
@@ -36,13 +38,14 @@ class Size(NamedTuple):
     agents: int
     steps: int
     runs: int
-    methods: tuple[str, ...]
+    training: dict[str, int]
+    """The optimiser's steps for each method that runs unasked."""
 
 
 SIZES: dict[Scale, Size] = {
-    "smoke": Size(40, 300, 16, ("free",)),
-    "cpu": Size(1000, 5000, 1024, tuple(LABELS)),
-    "paper": Size(1000, 5000, 4096, tuple(LABELS)),
+    "smoke": Size(40, 300, 16, {"free": 20}),
+    "cpu": Size(1000, 5000, 1024, {"thesis": 8000, "hamiltonian": 1500, "free": 8000}),
+    "paper": Size(1000, 5000, 4096, dict.fromkeys(LABELS, 10_000)),
 }
 
 
@@ -52,16 +55,18 @@ def run(scale: Scale, method: str | None = None) -> Report:
     is_held = np.arange(size.agents) % HELD == 0
     training = _tracks(flock[~is_held])
     courses = {
-        name: Course.of(_tracks(paths), AHEAD, 1.0, runs=size.runs)
+        name: Course.of(_tracks(paths), AHEAD, SKIP, runs=size.runs)
         for name, paths in {"held_out": flock[is_held], "other": other[is_held]}.items()
     }
     rows: dict[str, dict[str, Any]] = {}
     models = {}
     for name in tqdm(
-        chosen_methods(method, list(LABELS)) if method else size.methods, disable=None
+        chosen_methods(method, list(LABELS)) if method else size.training, disable=None
     ):
         began = time.perf_counter()
-        model = models[name] = _fit(training, name)
+        model = models[name] = _fit(
+            training, name, size.training.get(name, min(size.training.values()))
+        )
         rows[name] = {"label": LABELS[name], "seconds": time.perf_counter() - began}
         rows[name] |= {key: course.follow(model).rmse() for key, course in courses.items()}
         rows[name] |= _deviations(model, flock[~is_held], other)
@@ -99,8 +104,15 @@ def run(scale: Scale, method: str | None = None) -> Report:
     )
 
 
-def _fit(data: Trajectories, name: str) -> NeuralODE:
-    return discover.fit(data, name, key=jax.random.key(0), separable=False)
+def _fit(data: Trajectories, name: str, steps: int) -> NeuralODE:
+    key = jax.random.key(0)
+    if name == "thesis":
+        settings = dataclasses.replace(THESIS_DESCENT, steps=steps)
+        return discover.fit(data, name, key=key, settings=settings)
+    settings = Settings(steps=steps, batch=128, learning_rate=0.02, bfloat16=False)
+    network = {"separable": False, "width": 96, "depth": 3}
+    shooting = {"on": "trajectories", "window": 7, "step": AHEAD / 7}
+    return discover.fit(data, name, key=key, settings=settings, **network, **shooting)
 
 
 def _flock(size: Size, seed: int) -> Paths:

@@ -14,7 +14,7 @@ from dynax.tracking.volume import CROSS_RIG, Points, camera_rig, render
 
 SIDE = 500.0
 """In millimetres."""
-SIGNAL, NOISE = 1000.0, 100.0
+SIGNAL = 1000.0
 
 
 def rolls(position: Float[Array, " 3"], speed: Float[Array, ""]) -> Float[Array, " 3"]:
@@ -38,9 +38,17 @@ def rolls(position: Float[Array, " 3"], speed: Float[Array, ""]) -> Float[Array,
 class Recording(Sequence):
     """Each frame's images, as (camera, y, x). Time counts in frames."""
 
-    def __init__(self, pixels: int, density: float, frames: int, speed: float, seed: int) -> None:
+    def __init__(
+        self,
+        pixels: int,
+        density: float,
+        frames: int,
+        speed: float,
+        seed: int,
+        noise: float = 100.0,
+    ) -> None:
         """`density` is in particles per pixel, and `speed` is the greatest in mm a frame."""
-        self.flow = ODE(rolls, {"speed": speed}, dt=1.0)
+        self.flow, self.noise = ODE(rolls, {"speed": speed}, dt=1.0), noise
         self.cameras = camera_rig(SIDE, pixels, CROSS_RIG, centre=(SIDE / 2,) * 3)
         self.key, random = jax.random.key(seed), np.random.default_rng(seed)
         starts = SIDE * random.random((round(density * pixels**2), 3), np.float32)
@@ -52,7 +60,7 @@ class Recording(Sequence):
 
     def __getitem__(self, frame: int) -> Float[np.ndarray, "camera y x"]:  # pyright: ignore
         points, key = self.paths[:, frame], jax.random.fold_in(self.key, frame)
-        return np.asarray(render(self.cameras, points, self.brightness, noise=NOISE, key=key))
+        return np.asarray(render(self.cameras, points, self.brightness, noise=self.noise, key=key))
 
     def truth(self) -> Iterator[Points]:
         for frame in range(len(self)):
