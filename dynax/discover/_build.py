@@ -74,4 +74,11 @@ def sized_model(structure: AbstractStructure, layout: Layout, motion: Motion) ->
         steps = motion.samples(np.arange(len(motion.data)), MEAN_SAMPLES)[1].rate
         structure = eqx.tree_at(MEANS[layout.structure], structure, steps.mean(axis=0) / units.rate)
     dt, symplectic = min(motion.step, motion.data.interval), layout.structure in CONSERVATIVE
-    return NeuralODE(structure, units, layout, dt, motion.step, symplectic=symplectic)
+    return NeuralODE(
+        structure=structure,
+        units=units,
+        layout=layout,
+        dt=dt,
+        longest_dt=motion.step,
+        symplectic=symplectic,
+    )

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from dynax.core import cast_floats, precision_of
 from dynax.discover._build import blank_diffusion
@@ -40,10 +40,10 @@ def with_diffusion(model: NeuralODE, motion: Motion, key: PRNGKeyArray) -> Neura
     first, second = jax.random.split(key)
     network = cast_floats(blank_diffusion(data.axes, first), kicks.dtype).network
     if motion.is_random and len(rows) >= LEAST_VARYING:
-        examples = (model.units.standard(data.q[rows]), kicks[0] / np.sqrt(variance))
+        examples = (model.units.standard(jnp.asarray(data.q[rows])), kicks[0] / np.sqrt(variance))
         is_held = np.arange(len(rows)) % 4 == 0
-        parts = ([np.asarray(x)[own] for x in examples] for own in (~is_held, is_held))
-        network = train(network, _surprise, *parts, SETTINGS, key=second).model
+        taught, held = ([np.asarray(x)[own] for x in examples] for own in (~is_held, is_held))
+        network = train(network, _surprise, taught, held, SETTINGS, key=second).model
     size = np.sqrt(np.maximum(variance + 2 * overlap, 0))
     return dataclasses.replace(model, diffusion=Diffusion(network, jnp.asarray(size)))
 
@@ -59,16 +59,16 @@ def mean_transport(
 
 
 @eqx.filter_jit
-def _transport(model: NeuralODE, positions: Array) -> tuple[Array, Array]:
+def _transport(model: NeuralODE, positions: ArrayLike) -> tuple[Array, Array]:
     return jax.vmap(model.vector_field)(positions), jax.vmap(model.diffusivity)(positions)
 
 
 @eqx.filter_jit
-def _drifted(model: NeuralODE, positions: Array, dt: Array) -> Array:
+def _drifted(model: NeuralODE, positions: ArrayLike, dt: ArrayLike) -> Array:
     def step(position: Array, dt: Array) -> Array:
         return explicit_step(RK4, model.vector_field, dt, position, 0.0)
 
-    return jax.vmap(jax.vmap(step))(positions, dt)
+    return jax.vmap(jax.vmap(step))(jnp.asarray(positions), jnp.asarray(dt))
 
 
 def _surprise(network: Network, example: list[Array], key: PRNGKeyArray | None) -> Array:

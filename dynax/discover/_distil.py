@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from dynax.discover._formula import Formula, evaluate, library
 from dynax.discover._model import NeuralODE
@@ -51,7 +51,7 @@ def _sparse(
     tolerance: float,
 ) -> Float[np.ndarray, " terms"]:
     """Greedy choices can be misled in either direction, so the shorter of two results counts."""
-    floor = tolerance**2 * (rate @ rate)
+    floor = tolerance**2 * float(rate @ rate)
     grown = np.array(grow(matrix, rate, 3 * MOST_TERMS, floor / 100), int)
     found = []
     for pool in (grown, np.arange(matrix.shape[1])):
@@ -65,5 +65,5 @@ def _sparse(
 
 
 @eqx.filter_jit
-def _rates(model: NeuralODE, states: Array) -> Array:
+def _rates(model: NeuralODE, states: ArrayLike) -> Array:
     return jax.vmap(model.vector_field)(states)

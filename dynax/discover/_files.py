@@ -37,6 +37,14 @@ def load(folder: str | Path) -> NeuralODE:
         units, dt = Units(*[jnp.ones(len(layout.names))] * 3), jnp.ones(())
         diffusion = blank_diffusion(layout.axes, key) if description["diffusion"] else None
         structure = blank_structure(layout, key)
-        return NeuralODE(structure, units, layout, dt, dt, diffusion, description["symplectic"])
+        return NeuralODE(
+            structure=structure,
+            units=units,
+            layout=layout,
+            dt=dt,
+            longest_dt=dt,
+            diffusion=diffusion,
+            symplectic=description["symplectic"],
+        )
 
     return load_model(folder, build)

@@ -139,17 +139,16 @@ def trained(
         samples = examples.samples(_enough(settings or usual))
         model = descend(model, RateLoss(loss), *samples, settings or usual, keys[0], progress)
     elif on != "trajectories":
-        samples = examples.samples(SAMPLES)
-        pieces = (chunks(own, WINDOWS * STEPS) for own in samples)
-        model = least_squares(model, rate_columns, *pieces, RATE_ITERATIONS, caution)
+        taught, held = (chunks(own, WINDOWS * STEPS) for own in examples.samples(SAMPLES))
+        model = least_squares(model, rate_columns, taught, held, RATE_ITERATIONS, caution)
     if on != "derivatives" and not is_descent:
-        pieces = [chunks(own, WINDOWS) for own in examples.windows(SHOTS)]
-        model = least_squares(model, window_columns, *pieces, WINDOW_ITERATIONS, caution)
+        taught, held = (chunks(own, WINDOWS) for own in examples.windows(SHOTS))
+        model = least_squares(model, window_columns, taught, held, WINDOW_ITERATIONS, caution)
         # Where much is left to chance, it takes more examples than least squares can hold.
         is_plentiful = (
             len(motion.data) > PLENTY * examples.steps * motion.step / motion.data.interval
         )
-        is_descent = model.structure.is_network and is_plentiful and _miss(model, pieces[1]) > POOR
+        is_descent = model.structure.is_network and is_plentiful and _miss(model, held) > POOR
     if on != "derivatives" and is_descent:
         loss = WindowLoss(adjoint, motion.is_uncertain)
         windows = examples.windows(_enough(settings or WINDOW_DESCENT))

@@ -73,7 +73,9 @@ class Motion:
         errors = spreads * self.smoother.noise
         if self.lacks_p:
             errors[1] *= SLOPE_DOUBT
-            return States(*map(np.hstack, (derivatives[:2], derivatives[1:], errors[:2])))
+            return States(
+                *(np.hstack(list(x)) for x in (derivatives[:2], derivatives[1:], errors[:2]))
+            )
         value = self.data.values[rows] if self.is_random else derivatives[0]
         return States(value, derivatives[1], errors[0])
 

@@ -79,7 +79,7 @@ def field_predictor(
     model = eqx.tree_at(lambda model: model.dt, model, np.asarray(dt / max(substeps, 1)))
     model = in_precision(model, np.dtype(np.float32))
     blank = FieldPredictor(model, max(substeps, 1), jnp.zeros(()), jnp.zeros(()))
-    misses = np.asarray(_misses(blank, positions), float)
+    misses = np.asarray(_misses(blank, jnp.asarray(positions)), float)
     sizes = np.linalg.norm(misses, axis=2).max(axis=1)
     misses = misses[sizes <= OUTLIER * np.median(sizes)]
 
@@ -91,8 +91,8 @@ def field_predictor(
         gains[known, count - known :], rest = gain, latest - past @ gain
         floor = np.diag((1e-6 * np.abs(data.q).max(axis=0)) ** 2)
         covariances.append(rest.T @ rest / len(rest) + floor)
-    tables = (jnp.asarray(np.array(x), jnp.float32) for x in (gains, covariances))
-    return FieldPredictor(model, blank.substeps, *tables)
+    weights, spreads = (jnp.asarray(np.array(x), jnp.float32) for x in (gains, covariances))
+    return FieldPredictor(model, blank.substeps, weights, spreads)
 
 
 @eqx.filter_jit

@@ -162,7 +162,8 @@ def _sensitivities(
 
     def advance(total: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         carried, mixed, direct = step
-        return (_times(carried, total) + jnp.pad(_times(mixed, direct), ((0, 0), (size, 0))),) * 2
+        total = _times(carried, total) + jnp.pad(_times(mixed, direct), ((0, 0), (size, 0)))
+        return total, total
 
     first = jnp.eye(size, size + by_weights.shape[-1], dtype=dts.dtype)
     mixed = dts[:, None, None] * mean[..., -learned:]

@@ -56,13 +56,12 @@ class Friction(eqx.Module):
 class AbstractEnergy(AbstractStructure):
     """A structure whose energy only friction can change, and then only for the less."""
 
-    friction: eqx.AbstractVar[Friction | None]
-
     @abc.abstractmethod
     def energy(self, state: State, units: Units) -> Scalar: ...
 
-    def drag(self, velocity: Vector) -> Vector:
-        return jnp.zeros_like(velocity) if self.friction is None else self.friction(velocity)
+
+def _drag(friction: Friction | None, velocity: Vector) -> Vector:
+    return jnp.zeros_like(velocity) if friction is None else friction(velocity)
 
 
 class Hamiltonian(AbstractEnergy):
@@ -85,7 +84,12 @@ class Hamiltonian(AbstractEnergy):
     def rates(self, state: State, t: Scalar, units: Units) -> State:
         force, velocity = jnp.split(jax.grad(self.energy)(state, units), 2)
         scale, rate = (jnp.split(x, 2)[0] for x in (units.scale, units.rate))
-        drag = self._size(units) / jnp.mean(rate / scale) / scale * self.drag(velocity / scale)
+        drag = (
+            self._size(units)
+            / jnp.mean(rate / scale)
+            / scale
+            * _drag(self.friction, velocity / scale)
+        )
         return jnp.concatenate([velocity, -force - drag])
 
     def _size(self, units: Units) -> Scalar:
@@ -110,7 +114,7 @@ class Mechanical(AbstractEnergy):
 
     def rates(self, state: State, t: Scalar, units: Units) -> State:
         x, u, pace = self._standard(state, units)
-        force = -jax.grad(self._potential)(x, units, pace) - self.drag(u)
+        force = -jax.grad(self._potential)(x, units, pace) - _drag(self.friction, u)
         if isinstance(self.mass, Network):  # the Euler-Lagrange terms of a changing mass
             force += jax.grad(lambda x: 0.5 * jnp.sum((u @ self._factor(x)) ** 2))(x)
             force -= jax.jvp(lambda x: (f := self._factor(x)) @ (u @ f), (x,), (u,))[1]

@@ -1,5 +1,6 @@
 """Stretches of tracks in arrays of one shape, with the solver's steps laid out along each."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -74,8 +75,14 @@ def windows(motion: Motion, starts: Rows, nodes: Nodes, checks: int) -> Window:
         measured = motion.data.values[rows]
     else:  # smoothed, so that the samples between the checks count too
         measured = motion.smoother(rows.clip(0).ravel()).derivatives[0].reshape(*rows.shape, -1)
-    origin, dtype = nodes.times[:, 0], motion.data.values.dtype
-    floats = (nodes.times - origin[:, None], origin, value, np.hypot(uncertainty, motion.bias))
-    tolerance = np.tile(motion.tolerance.astype(dtype), (len(starts), 1))
-    head = (x.astype(dtype) for x in floats)
-    return Window(*head, chosen, measured.astype(dtype), is_used, tolerance)
+    origin, floats = nodes.times[:, 0], functools.partial(np.asarray, dtype=motion.data.q.dtype)
+    return Window(
+        times=floats(nodes.times - origin[:, None]),
+        origin=floats(origin),
+        start=floats(value),
+        uncertainty=floats(np.hypot(uncertainty, motion.bias)),
+        checks=chosen,
+        measured=floats(measured),
+        is_used=is_used,
+        tolerance=floats(np.tile(motion.tolerance, (len(starts), 1))),
+    )

@@ -108,7 +108,7 @@ def fit_autoregression(series: Series, dt: float, *, modes: int = 48) -> Autoreg
             solution[0],
             basis.reshape(-1, *mean.shape),
         )
-        return Autoregression(*parts, mean, scale, field_rms(errors) * scale, np.float64(dt))  # pyright: ignore[reportArgumentType]
+        return Autoregression(*parts, mean, scale, field_rms(errors) * scale, np.float64(dt))  # pyright: ignore
 
     leads = int(np.clip((max(map(len, held_out)) - most) // 2, 1, 200))
     stretches = windows(held_out, most + leads, max(1, min(16, 2**22 // (leads * mean.size))))

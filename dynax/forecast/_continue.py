@@ -128,7 +128,7 @@ def _checked(series: Float[ArrayLike, "time *frame"]) -> tuple[Run, np.ndarray]:
     series = np.where(is_outside, 0, series)
     if (np.nanmin(series, axis=0) == np.nanmax(series, axis=0)).all():
         raise InputError("the series is constant, so there is nothing to learn; check the export")
-    return series, is_outside
+    return series, np.asarray(is_outside)
 
 
 class _Contest:
@@ -161,7 +161,8 @@ class _Contest:
         """The cheap methods first, and the others only while they might still win."""
         usual = self.shapes[0]
         if method:
-            yield from ((method, shape) for shape in self.shapes[: 1 + (method == "polynomial")])
+            for shape in self.shapes[: 1 + (method == "polynomial")]:
+                yield method, shape
             return
         yield "persistence", usual
         yield "autoregression", usual

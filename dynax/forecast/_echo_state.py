@@ -184,4 +184,4 @@ class _Search:
             network, inputs, changes, RIDGES, pixels, self.history - 2, 1, self.key
         )
         rest = (self.mean, self.scale, 0 * self.scale, self.dt, self.history)
-        return [EchoState(network, *rest) for network in networks]
+        return [EchoState(network, *rest) for network in networks]  # pyright: ignore

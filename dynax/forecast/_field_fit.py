@@ -76,14 +76,14 @@ def fit_vector_field(
         found = regress(runs, dt, terms, periodic, network)
         return found.score, VectorField(
             entries=found.entries,
-            coefficients=found.coefficients,
-            forcing=np.zeros((fields, *space)),
+            coefficients=found.coefficients,  # pyright: ignore
+            forcing=np.zeros((fields, *space)),  # pyright: ignore
             network=found.network,
             periodic=periodic,
             scheme="etdrk4" if coupling == "spectral" else "rk4",
             substeps=1,
             dt=np.float64(dt),
-            noise=np.zeros(fields),
+            noise=np.zeros(fields),  # pyright: ignore
             gain=np.float64(1),
             history=1,
         )
@@ -116,7 +116,8 @@ def _geometries(
             raise InputError("spectral coupling needs a periodic grid; use a stencil")
         return [("spectral", True)]
     found: list[tuple[Coupling, bool]] = [("stencil", True), ("spectral", True)] * may_wrap
-    found += [("stencil", False)] * (not may_wrap or periodic is None)
+    if not may_wrap or periodic is None:
+        found.append(("stencil", False))
     return [geometry for geometry in found if coupling in (None, geometry[0])]
 
 

@@ -54,5 +54,5 @@ def shrink(matrix: Matrix, target: Vector, share: float, floor: float) -> list[i
 
 def triangle(matrix: Matrix) -> Float[np.ndarray, "columns columns"]:
     """A square matrix whose columns have the same lengths and angles."""
-    r = np.linalg.qr(matrix, mode="r")
+    r = np.asarray(np.linalg.qr(matrix, mode="r"))
     return np.pad(r, ((0, r.shape[1] - len(r)), (0, 0)))

@@ -44,7 +44,9 @@ def present_state(step: Step, past: Frames, gain: Parameter, noise: Frame) -> Fr
     guess = estimates[-window - 1]
 
     def misfits(correction: Frame) -> Frames:
-        run = jax.lax.scan(lambda x, _: (step(x),) * 2, guess + noise * correction, length=window)
+        run = jax.lax.scan(
+            lambda x, _: (x := step(x), x), guess + noise * correction, length=window
+        )
         return (run[1] - past[-window:]) / noise
 
     zero = jnp.zeros_like(guess)

@@ -87,6 +87,7 @@ def _equations(
     space = runs[0].shape[2:]
     count = max(4, min(ROWS // math.prod(space), 4000))
     stretches = windows(runs, len(s), count, stride=max(1, half // 4))
+    stretches, bump, slope = jax.device_put((stretches, bump, slope))
     found = np.asarray(_integrals(stretches, bump, slope, tuple(terms), periodic, network))
     if space:
         if len(found) >= FEWEST_SEGMENTS:  # a forcing must not be blamed on the terms

@@ -129,7 +129,7 @@ def _section(
     ends = np.stack([centre - 2 * scale, centre + 2 * scale])
     measured = data.values[:, : len(centre)]
     ends[:, : measured.shape[1]] = measured.min(axis=0), measured.max(axis=0)
-    lines = [np.linspace(*ends[:, n], CELLS) for n in shown]
+    lines = [np.linspace(ends[0, n], ends[1, n], CELLS) for n in shown]
     states = np.tile(centre, (CELLS if len(shown) > 1 else 1, CELLS, 1))
     states[..., shown] = np.stack(np.meshgrid(*lines), axis=-1).reshape(*states.shape[:2], -1)
     with precision_of(states):

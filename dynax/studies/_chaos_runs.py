@@ -58,10 +58,10 @@ class Data(NamedTuple):
         if condition == "float64":
             return self
         if condition == "float32":
-            return Data(*(runs.astype(np.float32, copy=False) for runs in self[:4]))
+            return Data._make([*(runs.astype(np.float32, copy=False) for runs in self[:4]), 0.0])
         random, noise = np.random.default_rng(0), NOISE * self.training.std()
         noisy = [runs + noise * random.standard_normal(runs.shape) for runs in self[:3]]
-        return Data(*noisy, self.futures, noise)
+        return Data._make([*noisy, self.futures, noise])
 
 
 class TrueEquations(AbstractForecaster):

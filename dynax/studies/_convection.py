@@ -49,7 +49,7 @@ def run(scale: Scale) -> Report:
     true, learned = (
         np.asarray(jax.vmap(own.vector_field)(seeds)) for own in (recording.flow, field)
     )
-    error = 100 * np.linalg.norm(learned - true) / np.linalg.norm(true)
+    error = 100 * float(np.linalg.norm(learned - true) / np.linalg.norm(true))
     truth = np.asarray(paths(recording.flow, seeds[:CHECKED], size.steps, EVERY))
     by_field = np.asarray(
         paths(dataclasses.replace(field, dt=EVERY / 2), seeds, size.steps // EVERY * 2, 2)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 from scipy.spatial.distance import cdist
 from tqdm import tqdm
 
@@ -138,10 +138,10 @@ def _deviations(model: NeuralODE, training: Paths, other: Paths) -> dict[str, fl
 
 
 @eqx.filter_jit
-def _runs(model: NeuralODE, starts: Array, steps: int) -> Array:
+def _runs(model: NeuralODE, starts: ArrayLike, steps: int) -> Array:
     model = dataclasses.replace(model, symplectic=False, dt=SKIP)  # five times as fast
 
     def one(start: Array) -> Array:
         return simulate(model, start, steps // SKIP, every=EVERY // SKIP, throw=False).ys[:, :2]
 
-    return jax.vmap(one)(starts)
+    return jax.vmap(one)(starts)  # pyright: ignore

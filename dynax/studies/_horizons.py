@@ -117,7 +117,7 @@ _FREE_COLUMNS = {"largest": "Largest value, over the data's", "spectrum": "Error
 
 def _model(method: Any, case: Case, data: Data, condition: str) -> AbstractForecaster:
     if method == "true":
-        return TrueEquations(*case.equations)
+        return TrueEquations(*case.equations)  # pyright: ignore[reportCallIssue]
     runs, key = list(data.training), jax.random.key(0)
     if method == "esn" and condition == "float64":  # the comparison that matters most
         return fit_echo_state(runs, case.dt, periodic=True, units=1000, samples=300_000, key=key)

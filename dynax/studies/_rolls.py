@@ -48,7 +48,7 @@ class Recording(Sequence):
         noise: float = 100.0,
     ) -> None:
         """`density` is in particles per pixel, and `speed` is the greatest in mm a frame."""
-        self.flow, self.noise = ODE(rolls, {"speed": speed}, dt=1.0), noise
+        self.flow, self.noise = ODE(rolls, {"speed": speed}, dt=1.0), noise  # pyright: ignore
         self.cameras = camera_rig(SIDE, pixels, CROSS_RIG, centre=(SIDE / 2,) * 3)
         self.key, random = jax.random.key(seed), np.random.default_rng(seed)
         starts = SIDE * random.random((round(density * pixels**2), 3), np.float32)
