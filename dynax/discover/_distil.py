@@ -1,7 +1,9 @@
 """Find the short formulas that a learned field resembles."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
+from typing import cast
 
 import equinox as eqx
 import jax
@@ -9,13 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from dynax.discover._chunks import chunks, in_chunks
 from dynax.discover._formula import Formula, evaluate, library
 from dynax.discover._model import NeuralODE
 from dynax.discover._motion import Motion
-from dynax.forecast._sparse import grow, shrink
+from dynax.discover._shooting import WINDOWS, window_columns, with_structure
+from dynax.discover._windows import Window
+from dynax.forecast._sparse import grow, shrink, unit_columns
 
 MOST_TERMS = 7
 """In one equation."""
+MORE_TERMS, WORTH = 4, 0.25
+"""A further term must be worth this share of the squared misses."""
 TOLERANCES = (0.2, 0.06, 0.02, 6e-3, 2e-3, 6e-4, 2e-4)
 """As shares of a rate: how much a term must explain to be kept."""
 
@@ -43,6 +50,29 @@ def formulas(model: NeuralODE, motion: Motion) -> Iterator[NeuralODE]:
             values = jnp.asarray(coefficients, motion.data.values.dtype)
             structure = Formula(values, jnp.asarray(is_used), terms)
             yield dataclasses.replace(model, structure=structure, layout=layout)
+
+
+def with_more_terms(model: NeuralODE, windows: Window) -> NeuralODE:
+    """With the few terms that explain a formula's misses along the windows, at first as zeros.
+
+    A weak friction is lost in a network's errors, but adds up over a run.
+    """
+    formula = cast(Formula, model.structure)
+    is_used = np.asarray(formula.is_used)
+    everything = Formula(formula.coefficients * is_used, jnp.ones_like(is_used), formula.terms)
+    linearise = functools.partial(window_columns, with_structure(model, everything))
+    columns = in_chunks(linearise, chunks(windows, WINDOWS)).reshape(-1, 1 + is_used.size)
+    columns = np.nan_to_num(unit_columns(columns.astype(float))[0])
+    known = np.linalg.qr(columns[:, 1:][:, is_used.ravel()]).Q
+    columns -= known @ (known.T @ columns)
+    # Powers can imitate any weak effect, but fail beyond the data.
+    is_plain = [[kind != "product" or len(entries) < 2] for kind, entries in formula.terms]
+    missed, unused = columns[:, 0], np.flatnonzero(~is_used & np.array(is_plain))
+    pool = unused[grow(columns[:, 1 + unused], missed, MORE_TERMS, 0)]
+    more = is_used.copy()
+    # Two kinds of friction may be of use only together, so more are taken, and then dropped.
+    more.flat[pool[shrink(columns[:, 1 + pool], missed, WORTH, 0)]] = True
+    return with_structure(model, dataclasses.replace(everything, is_used=jnp.asarray(more)))
 
 
 def _sparse(

@@ -53,6 +53,7 @@ def fit(
     key: PRNGKeyArray,
     on: Target | None = None,
     separable: bool = True,
+    momenta: bool = False,
     width: int | None = None,
     depth: int | None = None,
     window: int = STEPS,
@@ -72,6 +73,7 @@ def fit(
         on: Match "derivatives", or "trajectories" by multiple shooting, or by default one and then
             the other. Random walks and the thesis's setting use derivatives alone.
         separable: Whether an energy is a kinetic part of p plus a potential of q.
+        momenta: Learn q' too, even where a measured p looks like the velocity.
         width, depth: The networks' hidden layers.
         window: The solver's steps in each stretch that is shot.
         step: The longest of those steps. By default it resolves the fastest motion.
@@ -83,7 +85,9 @@ def fit(
     if on not in (None, "both", "derivatives", "trajectories"):
         raise InputError(f"`on` must be 'both', 'derivatives' or 'trajectories', not {on!r}")
     require_positive(step=1 if step is None else step)
-    motion = dataclasses.replace(Motion.of(data, order_of(structure, data)), given_step=step)
+    motion = dataclasses.replace(
+        Motion.of(data, order_of(structure, data)), given_step=step, may_be_velocity=not momenta
+    )
     examples = Examples(motion, require_count("window", window))
     options = {"on": on, "adjoint": adjoint, "settings": settings, "progress": progress}
     with precision_of(data.values):

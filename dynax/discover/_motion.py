@@ -18,8 +18,7 @@ STEP = 0.25
 VELOCITY_MISMATCH = 0.05
 PRECISE = 1e-3
 """Columns that are known better than this share of their spread count alike."""
-SLOPE_DOUBT = 10
-"""A polynomial's slope has a bias, which its standard error does not show."""
+SLOPE_BIAS = 0.05
 
 
 class States(NamedTuple):
@@ -41,6 +40,7 @@ class Motion:
     causal: bool = False
     """Estimate each state from its past alone, as a forecast must."""
     given_step: float | None = None
+    may_be_velocity: bool = True
 
     @classmethod
     def of(cls, data: Trajectories, order: int, causal: bool = False) -> "Motion":
@@ -72,7 +72,6 @@ class Motion:
         derivatives, spreads = self.smoother(rows)
         errors = spreads * self.smoother.noise
         if self.lacks_p:
-            errors[1] *= SLOPE_DOUBT
             return States(
                 *(np.hstack(list(x)) for x in (derivatives[:2], derivatives[1:], errors[:2]))
             )
@@ -95,7 +94,7 @@ class Motion:
 
     @functools.cached_property
     def p_is_velocity(self) -> bool:
-        if self.order == 1 or self.lacks_p:
+        if self.order == 1 or self.lacks_p or not self.may_be_velocity:
             return self.lacks_p
         axes, (value, rate, _) = self.data.axes, self.typical
         p, velocity = value[:, axes:], rate[:, :axes]
@@ -154,10 +153,12 @@ class Motion:
 
     @functools.cached_property
     def bias(self) -> Float[np.ndarray, " state"]:
-        """How far a measured velocity is from the slope of q, as a sensor's lag makes it."""
+        """A velocity's error beyond its noise: a polynomial's, or a sensor's lag."""
         axes, (value, rate, _) = self.data.axes, self.typical
         bias = np.zeros(len(self.names))
-        if self.p_is_velocity and not self.lacks_p:
+        if self.lacks_p:
+            bias[axes:] = SLOPE_BIAS * value[:, axes:].std(axis=0)
+        elif self.p_is_velocity:
             noise = np.mean(self.smoother(self.surveyed).spreads[1] ** 2) * self.smoother.noise**2
             apart = np.mean((value[:, axes:] - rate[:, :axes]) ** 2, axis=0)
             bias[axes:] = np.sqrt(np.maximum(apart - noise[:axes], 0))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +12,9 @@ from tqdm import tqdm
 from dynax._errors import InputError
 from dynax.core import precision_of
 from dynax.discover._build import ORDERS
-from dynax.discover._distil import formulas
+from dynax.discover._distil import formulas, with_more_terms
 from dynax.discover._examples import Examples
-from dynax.discover._fit import on_host, order_of, trained, untrained
+from dynax.discover._fit import SHOTS, Target, on_host, order_of, trained, untrained
 from dynax.discover._model import NeuralODE
 from dynax.discover._motion import Motion
 from dynax.discover._rollouts import LEAST_PAST, Course, Rollouts
@@ -30,6 +30,8 @@ ALIKE, NEGLIGIBLE = 1.1, 0.002
 STRAYS = 0.05
 SETTLED = 0.03
 """A structure that leaves less than this share needs no more general one to be tried."""
+LONG_WINDOW, PAYS, EXACT = 128, 0.8, 3e-4
+"""For a formula: its steps; what more terms must gain; and the error that needs none."""
 ENERGIES = ("hamiltonian", "friction")
 
 
@@ -86,16 +88,15 @@ def discover(
     examples = {order: Examples(Motion.of(data, order)) for order in set(orders.values())}
     course = _course(held_out, samples, [own.motion for own in examples.values()])
 
-    def judged(model: NeuralODE) -> Candidate:
-        own = examples[model.layout.order]
-        is_near = model.layout.structure == "formula" and not own.motion.is_random
-        model = trained(model, own, key, on="trajectories" if is_near else None)
+    def judged(model: NeuralODE, examples: Examples, on: Target | None = None) -> Candidate:
+        model = trained(model, examples, key, on=on)
         runs = course.follow(model)
-        return Candidate(on_host(model), runs.rmse(), runs)
+        return Candidate(model, runs.rmse(), runs)
 
     def attempt(name: str, separable: bool = True) -> Candidate:
         bar.set_postfix_str(name)
-        return judged(untrained(examples[orders[name]].motion, name, key, separable, width))
+        own = examples[orders[name]]
+        return judged(untrained(own.motion, name, key, separable, width), own)
 
     names = [name for name in ORDERS if name in orders]
     bar = tqdm(names, "fitting", leave=False, disable=None if progress else True)
@@ -115,12 +116,10 @@ def discover(
                 general = attempt(name, separable=False)
                 found[name] = found[name] if judge.is_as_good(found[name], general) else general
         judge = _Judge.of(course, list(found.values()), samples)
-        ranking, formula = judge.rank(found), None
-        first = ranking[0].model
-        for model in formulas(first, examples[first.layout.order].motion):
-            if judge.is_as_good(trial := judged(model), ranking[0]):
-                formula = trial._replace(rmse=judge.error(trial))
-                break
+        ranking = judge.rank(found)
+        formula = _formula(ranking[0], examples[ranking[0].model.layout.order], judge, judged)
+    ranking = [own._replace(model=on_host(own.model)) for own in ranking]
+    formula = formula and Candidate(on_host(formula.model), judge.error(formula), formula.runs)
     baselines = {"still": judge.still, "straight": course.straight().rmse(judge.samples)}
     return Discovery(ranking, formula, judge.samples, baselines, data)
 
@@ -160,6 +159,21 @@ class _Judge:
         by_error = sorted(scored, key=self.error)
         first = next(own for own in scored if self.is_mostly_as_good(own, by_error[0]))
         return [first, *(own for own in by_error if own is not first)]
+
+
+def _formula(
+    network: Candidate, examples: Examples, judge: _Judge, judged: Callable[..., Candidate]
+) -> Candidate | None:
+    """The shortest that is as good as the network, with any further terms that clearly pay."""
+    is_precise, is_random = network.rmse < SETTLED * judge.still, examples.motion.is_random
+    examples = dataclasses.replace(examples, steps=LONG_WINDOW) if is_precise else examples
+    on = "derivatives" if is_random else "trajectories"
+    trials = (judged(own, examples, on) for own in formulas(network.model, examples.motion))
+    best = next((trial for trial in trials if judge.is_as_good(trial, network)), None)
+    if best is None or is_random or not is_precise or judge.error(best) < EXACT * judge.still:
+        return best
+    longer = judged(with_more_terms(best.model, examples.windows(SHOTS)[0]), examples, on)
+    return longer if judge.error(longer) < PAYS * judge.error(best) else best
 
 
 def _suitable(data: Trajectories) -> list[str]:

@@ -185,8 +185,16 @@ def _settle(window: Window, both: Float[Array, "checks columns 1+state+weights"]
     count = jnp.maximum(jnp.sum(window.is_used) * both.shape[1], 1).astype(both.dtype)
     missed, by_start, by_weights = jnp.split(both.reshape(-1, both.shape[-1]), [1, 1 + size], 1)
     by_start, columns = by_start * window.uncertainty, jnp.hstack([missed, by_weights])
-    variance = jnp.sum(missed**2) / count + 10 * eps * (jnp.sum(by_start**2) + eps)
-    gram = by_start.T @ by_start + variance * jnp.eye(size, dtype=both.dtype)
-    shift = -jnp.linalg.solve(gram, by_start.T) @ columns
+    floor = 10 * eps * (jnp.sum(by_start**2) + eps)
+
+    def best_shift(variance: Array, columns: Array) -> Array:
+        gram = by_start.T @ by_start + variance * jnp.eye(size, dtype=both.dtype)
+        return -jnp.linalg.solve(gram, by_start.T) @ columns
+
+    def variance_left(_: int, variance: Array) -> Array:
+        return jnp.sum((missed + by_start @ best_shift(variance, missed)) ** 2) / count + floor
+
+    variance = jax.lax.fori_loop(0, 3, variance_left, jnp.sum(missed**2) / count + floor)
+    shift = best_shift(variance, columns)
     left = jnp.concatenate([columns + _times(by_start, shift), jnp.sqrt(variance) * shift])
     return window.start + shift[:, 0] * window.uncertainty, left

@@ -43,8 +43,8 @@ class Size(NamedTuple):
 
 
 SIZES: dict[Scale, Size] = {
-    "smoke": Size(40, 300, 16, {"free": 20}),
-    "cpu": Size(1000, 5000, 1024, {"thesis": 8000, "hamiltonian": 1500, "free": 8000}),
+    "smoke": Size(40, 300, 16, {"free": 10}),
+    "cpu": Size(1000, 5000, 1024, {"thesis": 8000, "hamiltonian": 1500, "free": 10_000}),
     "paper": Size(1000, 5000, 4096, dict.fromkeys(LABELS, 10_000)),
 }
 
@@ -109,9 +109,9 @@ def _fit(data: Trajectories, name: str, steps: int) -> NeuralODE:
     if name == "thesis":
         settings = dataclasses.replace(THESIS_DESCENT, steps=steps)
         return discover.fit(data, name, key=key, settings=settings)
-    settings = Settings(steps=steps, batch=128, learning_rate=0.02, bfloat16=False)
-    network = {"separable": False, "width": 96, "depth": 3}
-    shooting = {"on": "trajectories", "window": 7, "step": AHEAD / 7}
+    settings = Settings(steps=steps, batch=128, learning_rate=0.012, bfloat16=False)
+    network = {"separable": False, "momenta": True, "width": 96, "depth": 3}
+    shooting = {"on": "trajectories", "window": 10, "step": AHEAD / 10}
     return discover.fit(data, name, key=key, settings=settings, **network, **shooting)
 
 
