@@ -64,6 +64,31 @@ def test_a_tilted_plane_is_refused(model):
         cameras.calibrate(points, seen(pinhole(), points), model)
 
 
+@pytest.mark.parametrize("model", ["soloff", "pinhole"])
+@pytest.mark.parametrize("flaw", [0.05, 0.3, "typo"])
+def test_scatter_or_a_typo_makes_no_second_plane(model, flaw):
+    random, points = np.random.default_rng(0), target([-6])
+    pixels = seen(pinhole(), points) + random.normal(0, 0.2, (49, 2))
+    points[:, 2] += 12 * (np.arange(49) == 5) if flaw == "typo" else random.normal(0, flaw, 49)
+    with pytest.raises(InputError, match="coplanar"):
+        cameras.calibrate(points, pixels, model)
+
+
+@pytest.mark.parametrize(("depth", "scatter"), [(6, 0.02), (6, 0.1), (0.25, 0)])
+def test_two_measured_or_close_planes_hold_between_them(depth, scatter):
+    random, points = np.random.default_rng(0), target([-depth, depth])
+    pixels = seen(pinhole(), points) + random.normal(0, 0.2, (98, 2))
+    points[:, 2] += random.normal(0, scatter, 98)
+    errors = seen(cameras.calibrate(points, pixels), target([0])) - seen(pinhole(), target([0]))
+    assert np.sqrt(np.square(errors).sum(1).mean()) < 0.4
+
+
+def test_a_tilted_thin_target_keeps_its_curvature():
+    points = target([-2, 0, 2]) @ pinhole((200, 200, 300)).rotation
+    pixels = seen(pinhole(), points)
+    np.testing.assert_allclose(seen(cameras.calibrate(points, pixels), points), pixels, atol=0.02)
+
+
 def test_a_window_obeys_snells_law(float64):
     normal, indices = np.array([0, 0, 1.0]), np.array([1.33, 1.5, 1.0])
     window = cameras.Window(normal, np.array(50.0), np.array([10.0]), indices)

@@ -14,9 +14,10 @@ from dynax.cameras._models import SOLOFF_POWERS, Camera, Pinhole, Soloff, monomi
 
 FEWEST_POINTS = {"soloff": len(SOLOFF_POWERS) + 1, "pinhole": 6}
 FEWEST_FOR_DISTORTION = 20
-FLAT = 2e-3
-"""A target thinner than this share of its width is a plane, and a term that differs so little
-from the lower ones is not determined."""
+FLAT, THIN = 2e-3, 2e-2
+"""As shares of a target's width: a plane, and a depth that may be mere scatter."""
+DETERMINED = 0.2
+"""A term's own part must be this large at the points, as a share of its size between them."""
 
 
 def calibrate(
@@ -44,12 +45,12 @@ def calibrate(
             f"a {model} camera needs {FEWEST_POINTS[model]} different points, and there are "
             f"{count}; add points" + (", or fit a pinhole" if model == "soloff" else "")
         )
-    if _is_flat(points):
+    if _is_coplanar(points, pixels):
         raise InputError(
-            "the target points are coplanar, so they say nothing about depth; add points on a "
-            "second plane, and better a third"
+            "the target points are coplanar, but for scatter or a stray point or two, so they say "
+            "nothing about depth; add points on a second plane, and better a third"
         )
-    if _is_flat(pixels):
+    if _thickness(pixels) <= FLAT:
         raise InputError("the pixels lie on one line; check which columns hold x and y")
     return (_soloff if model == "soloff" else _pinhole)(points, pixels, image_shape)
 
@@ -61,21 +62,55 @@ def reprojection_errors(
     return np.asarray(pixels, float) - np.asarray(camera.project(np.asarray(points, float)))
 
 
-def _is_flat(points: np.ndarray) -> bool:
+def _thickness(points: np.ndarray) -> float:
     extents = np.linalg.svd(points - points.mean(0), compute_uv=False)
-    return bool(extents[-1] <= FLAT * extents[0])
+    return float(extents[-1] / extents[0]) if extents[0] else 0.0
+
+
+def _principal_coordinates(points: np.ndarray) -> np.ndarray:
+    return np.linalg.svd(points - points.mean(0), full_matrices=False).U
+
+
+def _is_coplanar(points: np.ndarray, pixels: np.ndarray) -> bool:
+    is_few = len(points) < FEWEST_FOR_DISTORTION
+    # A mistyped coordinate is no second plane, so the most influential points do not count.
+    for _ in range(1 if is_few else 2):
+        stray = np.square(_principal_coordinates(points)).sum(1).argmax()
+        points, pixels = (np.delete(values, stray, 0) for values in (points, pixels))
+    thickness = _thickness(points)
+    if is_few or not FLAT < thickness < THIN:
+        return thickness < THIN
+    # A thin target's depth is real if it explains most of what a cubic in the plane leaves.
+    own = _principal_coordinates(points)
+    plane = np.polynomial.polynomial.polyvander2d(*own.T[:2], [3, 3])
+    plane = plane[:, np.indices((4, 4)).sum(0).ravel() <= 3]
+    deep = np.hstack([plane, own[:, 2:] * np.column_stack([np.ones(len(own)), own[:, :2]])])
+    without, with_depth = (
+        np.square(pixels - terms @ np.linalg.lstsq(terms, pixels)[0]).sum()
+        for terms in (plane, deep)
+    )
+    return bool(with_depth >= without / 4)
+
+
+def _determined(points: np.ndarray, terms: Float[np.ndarray, "point term"]) -> list[int]:
+    """Two planes cannot tell Z² from 1. Such terms would bend the space between them."""
+    # Not the whole box, whose corners a tilted or stepped target leaves empty.
+    pairs = np.random.default_rng(0).choice(np.unique(points, axis=0), (2, 1000))
+    between, kept = np.asarray(monomials(pairs.mean(0), SOLOFF_POWERS)), [0, 1, 2, 3]
+    for term in range(len(kept), len(SOLOFF_POWERS)):
+        shared = np.linalg.lstsq(terms[:, kept], terms[:, term])[0]
+        seen, unseen = ((t[:, term] - t[:, kept] @ shared) ** 2 for t in (terms, between))
+        # Nor may a term rest on one point.
+        if np.sort(seen)[:-1].mean() > DETERMINED**2 * unseen.mean():
+            kept.append(term)
+    return kept
 
 
 def _soloff(points: np.ndarray, pixels: np.ndarray, image_shape: tuple[int, int] | None) -> Soloff:
     low, high = points.min(0), points.max(0)
     centre, scale = (high + low) / 2, (high - low) / 2
     terms = np.asarray(monomials((points - centre) / scale, SOLOFF_POWERS))
-    # Two planes cannot tell Z² from 1. Such terms stay zero, or they would bend the space between.
-    kept = [0, 1, 2, 3]
-    for term in range(len(kept), len(SOLOFF_POWERS)):
-        own = abs(np.linalg.qr(terms[:, [*kept, term]]).R[-1, -1])
-        if own > FLAT * np.sqrt(len(points)):
-            kept.append(term)
+    kept = _determined((points - centre) / scale, terms)
     coefficients = np.zeros((len(SOLOFF_POWERS), 2))
     coefficients[kept] = np.linalg.lstsq(terms[:, kept], pixels)[0]
     beyond = _direct_linear_transform((points - centre) / scale, pixels)
