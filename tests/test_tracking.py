@@ -277,6 +277,21 @@ def test_track_with_defaults_and_after_an_interruption(run, movie, tmp_path, mon
     assert not list(tmp_path.glob("*.partial"))
 
 
+def test_track_goes_on_once_a_damaged_frame_is_repaired(run, movie, tmp_path, capsys):
+    expected = (tmp_path / run("track movie --max-step 5")["output"]).read_text()
+    damaged, earlier = (tmp_path / "movie" / name for name in ("9.png", "3.png"))
+    whole, command = damaged.read_bytes(), "track movie --max-step 5 --out again.csv --force"
+    for changed, resumed_at in (([], 9), ([earlier], 0)):
+        damaged.write_bytes(whole[:99])
+        assert main(command.split()) == 2
+        assert "again.csv.partial keeps the 9 frames" in capsys.readouterr().err
+        damaged.write_bytes(whole)
+        for path in changed:
+            path.touch()
+        assert run(command)["resumed_at"] == resumed_at
+        assert (tmp_path / "again.csv").read_text() == expected
+
+
 def test_track_refuses_what_it_cannot_use(refuse, movie, tmp_path):
     imageio.v3.imwrite(tmp_path / "mask.png", np.ones((9, 9), np.uint8))
     refuse("track movie --mask mask.png", "no mask for these frames")

@@ -8,7 +8,7 @@ import numpy as np
 
 from dynax import cameras, io
 from dynax._errors import InputError
-from dynax.cli._inputs import about
+from dynax.cli._inputs import about, protect
 from dynax.plot._volume import calibration_figure
 
 ROLES = ("x", "y", "X", "Y", "Z")
@@ -19,8 +19,9 @@ POOR, WILD = 2.0, 6.0
 def run(options: Namespace) -> tuple[dict[str, Any], str]:
     out = options.out or Path(f"{options.points.stem}-camera.json")
     figure = out.with_suffix(".png")
-    if out == figure or options.points.resolve() in (out.resolve(), figure.resolve()):
-        raise InputError(f"{out} would replace the points or be its own figure; end it with .json")
+    if out == figure:
+        raise InputError(f"{out} would be its own figure; end its name with .json")
+    protect([options.points], out, figure)
     table = io.open_table(options.points)
     places = _places(table, options.columns)
     pieces = list(table.pieces())

@@ -2,7 +2,7 @@
 
 import contextlib
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +36,13 @@ def as_voltage(
     within = slice(chosen.start - recording.frames.start, chosen.stop - recording.frames.start)
     with about(options.recording):
         return normalise_optical(recording.values, invert=options.invert, frames=within)
+
+
+def protect(inputs: Iterable[Path], *outputs: Path) -> None:
+    """Not even --force may replace what a command reads."""
+    kept = {path.resolve() for path in inputs}
+    if lost := [path for path in outputs if path.resolve() in kept]:
+        raise InputError(f"{lost[0]} would replace an input; choose another name with --out")
 
 
 @contextlib.contextmanager

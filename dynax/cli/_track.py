@@ -12,7 +12,7 @@ from tqdm import tqdm
 from dynax import io, plot, tracking
 from dynax._errors import InputError
 from dynax.cli._inputs import about
-from dynax.cli._track_files import FIGURE_ROWS, job, outputs, summary
+from dynax.cli._track_files import FIGURE_ROWS, job_by_frame, outputs, summary
 
 SAMPLES, BACKGROUND_SAMPLES = 3, 25
 
@@ -30,8 +30,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         options.images, variable=options.variable, axes=options.axes, frames=options.frames
     ) as frames:
         mask = _read_mask(options, frames.shape)
-        inputs = [*frames.files, *([options.mask] if options.mask else [])]
-        out, figure = outputs(options, source.stem, inputs)
+        others = [options.mask] if options.mask else []
+        out, figure = outputs(options, source.stem, [*frames.files, *others])
         detect, settings = _detection(options, frames, mask)
         # A region's centre wanders with its outline, so it is given more room.
         least = settings["diameter"] * (2 if settings["labels"] else 1)
@@ -39,9 +39,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         max_step = options.max_step or tracking.longest_step(found, least)
         found.close()
 
-        with io.writing_tracks(
-            out, tracking.COLUMNS, job(options, inputs), force=options.force
-        ) as writer:
+        job = job_by_frame(options, [frames], others)
+        with io.writing_tracks(out, tracking.COLUMNS, job, force=options.force) as writer:
             start, points = writer.done, int(writer.state.get("points", 0))
             linker = tracking.Linker(max_step, options.gap, state=writer.state)
             rest = frames.part(slice(start, None))

@@ -1,12 +1,13 @@
 """The outputs that `dynax track` and `dynax link` share."""
 
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from dynax import io
 from dynax._errors import InputError
+from dynax.cli._inputs import protect
 
 FIGURE_ROWS = 500_000
 """The figure shows the first frames only, so that its memory is bounded too."""
@@ -18,8 +19,7 @@ def outputs(options: Namespace, name: str, inputs: Iterable[Path]) -> tuple[Path
     if out.suffix.lower() != ".csv":
         raise InputError(f"{out} has no known format for tracks; end its name with .csv")
     figure = out.with_suffix(".png")
-    if {out.resolve(), figure.resolve()} & {path.resolve() for path in inputs}:
-        raise InputError(f"{out} or its figure would replace an input; choose another name")
+    protect(inputs, out, figure)
     io.require_free(out, figure, force=options.force)
     return out, figure
 
@@ -28,6 +28,17 @@ def job(options: Namespace, inputs: Iterable[Path]) -> str:
     """What must be the same for an interrupted run to go on."""
     settings = {k: v for k, v in vars(options).items() if k not in ("force", "json", "out")}
     return io.fingerprint(inputs, sorted(settings.items()))
+
+
+def job_by_frame(
+    options: Namespace, cameras: Sequence[io.Frames], others: Iterable[Path]
+) -> list[str]:
+    """Rests on the frames that chose the settings and those done, so the rest can be repaired."""
+    used = sorted({frames.file_of(number) for frames in cameras for number in frames.used})
+    jobs = [f"{job(options, [*used, *others])} {cameras[0].numbers}"]
+    for number in cameras[0].numbers:
+        jobs.append(io.fingerprint((frames.file_of(number) for frames in cameras), jobs[-1]))
+    return jobs
 
 
 def summary(

@@ -14,7 +14,7 @@ from dynax import io, plot
 from dynax._errors import InputError
 from dynax.cameras import load_camera
 from dynax.cli._inputs import about
-from dynax.cli._track_files import FIGURE_ROWS, job, outputs, summary
+from dynax.cli._track_files import FIGURE_ROWS, job_by_frame, outputs, summary
 from dynax.tracking import volume
 
 
@@ -48,8 +48,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     with contextlib.ExitStack() as stack:
         views = _open_views(options, stack)
         mask = _read_masks(options, views)
-        inputs = [*(file for frames in views.cameras for file in frames.files), *options.cameras]
-        inputs += [options.mask] if options.mask else []
+        others = [*options.cameras, *([options.mask] if options.mask else [])]
+        inputs = [*(file for frames in views.cameras for file in frames.files), *others]
         out, figure = outputs(options, options.images[0].resolve().parent.name or "volume", inputs)
         with about(", ".join(map(str, options.cameras))):
             setup = volume.survey(
@@ -64,7 +64,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
                 background=options.background,
             )
 
-        writing = io.writing_tracks(out, volume.COLUMNS, job(options, inputs), force=options.force)
+        job = job_by_frame(options, views.cameras, others)
+        writing = io.writing_tracks(out, volume.COLUMNS, job, force=options.force)
         writer = stack.enter_context(writing)
         start, points = writer.done, int(writer.state.get("points", 0))
         settings = {"max_step": options.max_step, "gap": options.gap}

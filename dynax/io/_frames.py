@@ -33,12 +33,18 @@ class Frames:
     """Of one frame."""
     read: Callable[[int], Shaped[np.ndarray, "y x"]]
     """Takes one of `numbers`."""
+    used: set[int] = dataclasses.field(default_factory=set)
+    """The numbers of the frames that have been handed out, here or by a `part`."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, index: int) -> Shaped[np.ndarray, "y x"]:
+        self.used.add(self.numbers[index])
         return self.read(self.numbers[index])
+
+    def file_of(self, number: int) -> Path:
+        return self.files[number if len(self.files) > 1 else 0]
 
     def part(self, frames: slice) -> "Frames":
         return dataclasses.replace(self, numbers=self.numbers[frames])
@@ -49,6 +55,7 @@ class Frames:
             coming = [pool.submit(self.read, number) for number in self.numbers[:1]]
             for index in range(len(self)):
                 coming += [pool.submit(self.read, n) for n in self.numbers[index + 1 : index + 2]]
+                self.used.add(self.numbers[index])
                 yield coming.pop(0).result()
 
     def sample(self, count: int) -> list[Shaped[np.ndarray, "y x"]]:

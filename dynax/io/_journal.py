@@ -18,6 +18,8 @@ from dynax.io._atomic import create, new_files, require_free
 
 State = Mapping[str, Any]
 """Arrays and numbers by name. They must not be changed in place once they are handed over."""
+Job = str | Sequence[str]
+"""A `fingerprint`; or one for each count of steps done, from 0, of what those steps rest on."""
 
 SECONDS_BETWEEN_SAVES = 2.0
 
@@ -31,7 +33,7 @@ def fingerprint(files: Iterable[str | Path], settings: object) -> str:
 class Journal:
     """A growing file, and the state of the job that had written just so much of it."""
 
-    def __init__(self, file: BinaryIO, job: str) -> None:
+    def __init__(self, file: BinaryIO, job: Job) -> None:
         self.path = Path(file.name)
         self._file, self._job, self._checkpoint = file, job, self.path.with_name("state.npz")
         self._size, self._saved_at = 0, time.monotonic()
@@ -41,7 +43,8 @@ class Journal:
         """What came with the last step; empty before the first."""
         if self._checkpoint.exists():
             with np.load(self._checkpoint) as stored:
-                if stored["job"] == job and stored["size"] <= self.path.stat().st_size:
+                is_same = stored["job"] == self._job_after(int(stored["done"]))
+                if is_same and stored["size"] <= self.path.stat().st_size:
                     self._size, self.done = int(stored["size"]), int(stored["done"])
                     self.state = {k[1:]: stored[k] for k in stored.files if k.startswith(".")}
         if not self.done:
@@ -66,32 +69,42 @@ class Journal:
         os.fsync(self._file.fileno())
         arrays: dict[str, Any] = {f".{name}": value for name, value in state.items()}
         with new_files(self._checkpoint, force=True) as (draft,):
-            np.savez(draft, job=self._job, size=size, done=done, **arrays)
+            np.savez(draft, job=self._job_after(done), size=size, done=done, **arrays)
         self._saved_at = time.monotonic()
+
+    def _job_after(self, done: int) -> str:
+        return self._job if isinstance(self._job, str) else self._job[min(done, len(self._job) - 1)]
 
 
 @contextlib.contextmanager
-def resuming(out: Path, job: str) -> Iterator[Journal]:
+def resuming(out: Path, job: Job) -> Iterator[Journal]:
     """The journal of the work towards `out`, as far as a run with the same `fingerprint` got.
 
-    It lies in the folder OUT.partial, which outlasts anything but success and bad input.
+    It lies in the folder OUT.partial, which outlasts anything but success, and bad input
+    before the first step.
     """
     folder = out.with_name(f"{out.name}.partial")
     if folder.exists() and not (folder / "journal").exists():
         raise InputError(f"{folder} is in the way of the work on {out}; move or remove it")
     with contextlib.ExitStack() as cleanup:
         create(folder / "journal", out, cleanup)
-        try:
-            with (folder / "journal").open("ab") as file:
-                journal = Journal(file, job)
-                try:
-                    yield journal
-                except KeyboardInterrupt:
-                    journal.save()
+        with (folder / "journal").open("ab") as file:
+            journal = Journal(file, job)
+            try:
+                yield journal
+            except KeyboardInterrupt:
+                journal.save()
+                raise
+            except InputError as error:
+                if not journal.done:
+                    file.close()
+                    shutil.rmtree(folder)
                     raise
-        except InputError:
-            shutil.rmtree(folder)
-            raise
+                journal.save()
+                raise InputError(
+                    f"{error}. {folder} keeps the {journal.done} frames that are done, and the "
+                    "same command goes on from there if their files are unchanged"
+                ) from error
         shutil.rmtree(folder)
 
 
@@ -123,7 +136,7 @@ class TrackWriter:
 
 @contextlib.contextmanager
 def writing_tracks(
-    out: str | Path, columns: Sequence[str], job: str, *, force: bool = False
+    out: str | Path, columns: Sequence[str], job: Job, *, force: bool = False
 ) -> Iterator[TrackWriter]:
     """Write a CSV table frame by frame. It takes its name when the block succeeds.
 
