@@ -1,13 +1,16 @@
 from typing import get_args
 
+import jax
 import numpy as np
 import pandas
 import pymatreader
 import pytest
 import scipy.integrate
+import scipy.signal
 import xarray
 
 from dynax.cli._forecast_options import METHODS
+from dynax.forecast import continue_series
 from dynax.forecast._methods import Method
 from dynax.io import read_series
 
@@ -94,3 +97,26 @@ def test_series_that_cannot_be_forecast_are_refused_with_the_cause(refuse):
     refuse("forecast backwards.csv", "does not increase")
     refuse("forecast text.csv", "text in column day")
     refuse("forecast flat.npy --out a.xlsx", "no known output format")
+
+
+@pytest.mark.parametrize("cells", [(3,), (9,), (2, 3, 3)])
+def test_cells_that_were_never_measured_flatter_nothing(cells):
+    noise = np.random.default_rng(0).standard_normal((200, *cells))
+    whole = 290 + scipy.signal.lfilter([1], [1, -0.8], noise, axis=0)
+    holed = np.concatenate([whole, np.nan * whole], axis=-1)
+    expected, found = (
+        continue_series(x, 1, 10, method="persistence", key=jax.random.key(0))
+        for x in (whole, holed)
+    )
+    assert found.trusted == expected.trusted
+    assert found.chosen.digits == pytest.approx(expected.chosen.digits)
+    np.testing.assert_allclose(found.expected_error, expected.expected_error, rtol=0.2)
+    widths = [np.nanmean(x.upper - x.lower) for x in (found, expected)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.1)
+    assert np.isnan(found.values[..., cells[-1] :]).all()
+
+
+def test_no_output_replaces_the_recording(refuse):
+    for name in ("a.csv", "b-upper.csv", "c.png"):
+        np.savetxt(name, np.sin(np.arange(40)))
+        refuse(f"forecast {name} --out {name[0]}.csv --force", "would replace an input")

@@ -8,7 +8,7 @@ import jax
 
 from dynax import io
 from dynax._errors import InputError
-from dynax.cli._inputs import about
+from dynax.cli._inputs import about, protect
 from dynax.forecast import Continuation, Trial, VectorField, continue_series
 from dynax.io import TABLES, Series, read_series, write_series
 from dynax.plot import forecast_figure
@@ -25,6 +25,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         raise InputError(f"{out} has no known output format; end its name with .nc, .npy or .csv")
     figure, is_labelled = out.with_suffix(".png"), out.suffix.lower() == ".nc"
     bounds = {} if is_labelled else {kind: out.with_stem(f"{out.stem}-{kind}") for kind in BOUNDS}
+    protect(io.files_in(source) if source.is_dir() else [source], out, figure, *bounds.values())
     series = read_series(
         options.series, variable=options.variable, axes=options.axes, frames=options.frames
     )

@@ -14,7 +14,7 @@ from dynax.forecast._ensemble import Ensemble, Forecast, calibrate
 from dynax.forecast._forecaster import AbstractForecaster
 from dynax.forecast._gaps import bridged, recent_past
 from dynax.forecast._methods import Method, fit
-from dynax.forecast._series import Run, as_runs, field_scales, split_end, windows
+from dynax.forecast._series import Measured, Run, as_runs, field_scales, split_end, windows
 from dynax.forecast._skill import digits, scaled_errors
 
 Shape = tuple[int, ...]
@@ -86,7 +86,7 @@ def continue_series(
         raise InputError(f"the methods are {', '.join(get_args(Method))}, not {method!r}")
     given, is_outside = _checked(series)
     filled = bridged(given)
-    contest = _Contest(filled, dt, frames, periodic, key)
+    contest = _Contest(filled, is_outside, dt, frames, periodic, key)
     with tqdm(disable=not progress, leave=False, bar_format="{desc} [{elapsed}]") as bar:
         for name, shape in contest.worth_trying(method):
             bar.set_description_str(f"trying {name}")
@@ -96,7 +96,8 @@ def continue_series(
         held_out = contest.held_out(chosen.shape, model)
         starts = contest.starts(48 if chosen.method == "polynomial" else 24)
         options = {"level": level, "tolerance": tolerance, "starts": starts, "key": key}
-        ensemble = calibrate(model, held_out, contest.leads, **options)
+        measured = contest.measured(chosen.shape)
+        ensemble = calibrate(model, held_out, contest.leads, measured=measured, **options)
         found = ensemble.predict(past, frames, key=key)
     parts = (found.values, found.lower, found.upper)
     values, lower, upper = (
@@ -108,7 +109,7 @@ def continue_series(
 
 
 def _checked(series: Float[ArrayLike, "time *frame"]) -> tuple[Run, np.ndarray]:
-    """The series in floats, with 0 in the cells that were never measured; and those cells."""
+    """The series in floats, with its field's mean in each cell never measured; and those cells."""
     series = np.asarray(series)
     if series.dtype.kind not in "biuf" or not 1 <= series.ndim <= 5 or 0 in series.shape[1:]:
         raise InputError(
@@ -125,7 +126,12 @@ def _checked(series: Float[ArrayLike, "time *frame"]) -> tuple[Run, np.ndarray]:
         raise InputError("the series holds infinite values; mark what is missing with NaN")
     if (is_outside := np.isnan(series).all(axis=0)).all():
         raise InputError("the series holds only NaN; check the export")
-    series = np.where(is_outside, 0, series)
+    if is_outside.any():
+        within = tuple(axis for axis in range(series.ndim) if axis != 1 or series.ndim == 2)
+        is_known = ~np.isnan(series)
+        total = series.sum(within, float, keepdims=True, where=is_known)
+        means = total / np.maximum(1, is_known.sum(within, keepdims=True))
+        series = np.where(is_outside, means.astype(series.dtype), series)
     if (np.nanmin(series, axis=0) == np.nanmax(series, axis=0)).all():
         raise InputError("the series is constant, so there is nothing to learn; check the export")
     return series, np.asarray(is_outside)
@@ -133,7 +139,13 @@ def _checked(series: Float[ArrayLike, "time *frame"]) -> tuple[Run, np.ndarray]:
 
 class _Contest:
     def __init__(
-        self, series: Run, dt: float, frames: int, periodic: bool | None, key: PRNGKeyArray
+        self,
+        series: Run,
+        is_outside: np.ndarray,
+        dt: float,
+        frames: int,
+        periodic: bool | None,
+        key: PRNGKeyArray,
     ) -> None:
         self.series, self.dt, self.frames, self.periodic, self.key = (
             series,
@@ -148,8 +160,12 @@ class _Contest:
         most = min(2 * max(map(len, end)) // 3, LONGEST_CHECK, CHECKED_VALUES // (4 * self.size))
         self.leads = max(1, min(frames, most))
         self.trials: list[Trial] = []
-        self.shapes = _shapes(series)
-        self.scale = field_scales(_as(self.shapes[0], self.runs))[1]
+        self.is_outside, self.shapes = is_outside, _shapes(series, is_outside)
+        usual = self.shapes[0]
+        self.scale = field_scales(_as(usual, self.runs), self.measured(usual))[1]
+
+    def measured(self, shape: Shape) -> Measured:
+        return ~self.is_outside.reshape(shape) if self.is_outside.any() else None
 
     def starts(self, most: int) -> int:
         return int(np.clip(CHECKED_VALUES // (self.leads * self.size), 4, most))
@@ -190,7 +206,9 @@ class _Contest:
         )
         alike = (len(stretches), self.leads, *self.shapes[0])
         truth = stretches[:, -self.leads :].reshape(alike)
-        errors = scaled_errors(truth, forecasts.reshape(alike), self.scale)
+        errors = scaled_errors(
+            truth, forecasts.reshape(alike), self.scale, self.measured(self.shapes[0])
+        )
         self.trials.append(Trial(method, shape, model, digits(errors), np.median(errors[:, 0])))
 
     def winner(self) -> tuple[Trial, AbstractForecaster, Run]:
@@ -224,9 +242,9 @@ def _as(shape: Shape, runs: Sequence[Run]) -> list[Run]:
     return [run.reshape(len(run), *shape) for run in runs]
 
 
-def _shapes(series: Run) -> list[Shape]:
+def _shapes(series: Run, is_outside: np.ndarray) -> list[Shape]:
     """The ways to see a frame, the likelier first: as a grid, or as so many variables."""
-    size, spread = series[0].size, np.nanstd(series, axis=0)
+    size, spread = series[0].size, np.nanstd(series, axis=0)[~is_outside]
     grid = series.shape[1:] if series.ndim > 2 else (1, size)
     if size == grid[0] or (series.ndim <= 2 and size < FEWEST_CELLS):
         return [(size,)]

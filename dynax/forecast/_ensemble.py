@@ -10,7 +10,17 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from dynax._errors import InputError
 from dynax.core import require_count, require_positive
 from dynax.forecast._forecaster import AbstractForecaster
-from dynax.forecast._series import PerField, Run, Series, as_runs, field_rms, field_scales, windows
+from dynax.forecast._series import (
+    Measured,
+    PerField,
+    Run,
+    Series,
+    as_runs,
+    counted,
+    field_rms,
+    field_scales,
+    windows,
+)
 from dynax.forecast._skill import frames_within, scaled_errors
 
 ByLead = Float[np.ndarray, " leads"]
@@ -62,11 +72,12 @@ class Ensemble:
     widest: ByLead
     ratios: ByLead
     """The true error over the members' distance."""
+    measured: Measured = None
 
     def predict(
         self, past: Float[ArrayLike, "time fields *space"], frames: int, *, key: PRNGKeyArray
     ) -> Forecast:
-        """Beyond the frames that were checked, errors are taken to grow at least linearly."""
+        """Beyond the frames that were checked, errors grow at least linearly, up to `widest`."""
         values = np.asarray(self.forecaster.predict(past, frames))
         followed = max(len(self.factors), MOST_VALUES // (self.members * values[0].size))
         spread = self._spread(np.asarray(past), values[:followed], key)
@@ -96,13 +107,16 @@ class Ensemble:
         sides = np.where(np.arange(self.members) % 2, 3, -3).reshape(-1, *[1] * values.ndim)
         members = np.where(np.abs(members - mean) < 1e6 * scale, members, mean + sides * scale)
         variance = members.var(axis=0, ddof=1) / scale**2
-        pooled = variance.mean(axis=tuple(range(2, values.ndim)), keepdims=True)
+        cells, fields = counted(self.measured)
+        pooled = variance.reshape(*values.shape[:2], -1).mean(axis=2, where=cells)
+        pooled = np.expand_dims(pooled, tuple(range(2, values.ndim)))
         floor = self.floor / self.scale
         width = np.sqrt(variance + 0.1 * pooled + self._each(floor, values) ** 2)
-        distance = np.median(scaled_errors(values[None], members, self.scale), axis=0)
-        return _Spread(
-            members.mean(axis=0), width, np.hypot(np.minimum(distance, 1e6), floor.mean())
+        distance = np.median(
+            scaled_errors(values[None], members, self.scale, self.measured), axis=0
         )
+        distance = np.hypot(np.minimum(distance, 1e6), floor.mean(where=fields))
+        return _Spread(members.mean(axis=0), width, distance)
 
     @staticmethod
     def _each(per_field: PerField, frames: Run) -> np.ndarray:
@@ -118,6 +132,7 @@ def calibrate(
     tolerance: float | None = None,
     members: int = 16,
     starts: int = 48,
+    measured: Measured = None,
     key: PRNGKeyArray,
 ) -> Ensemble:
     """Scale an ensemble's spread so that it would have been right on data not used in training.
@@ -131,6 +146,7 @@ def calibrate(
             By default 0.1, or for noisy data twice the error after one frame, up to 0.5.
         members: The ensemble's size.
         starts: The most forecasts to check.
+        measured: The cells to judge by, if others hold only a filling.
         key: Draws the members.
     """
     if not 0 < level < 1:
@@ -141,18 +157,21 @@ def calibrate(
     )
     runs = as_runs(held_out, length)
     (mean, scale), stretches = (
-        field_scales(runs),
+        field_scales(runs, measured),
         windows(runs, length, require_count("starts", starts)),
     )
     pasts, truths = stretches[:, :-frames], stretches[:, -frames:]
     values = np.stack([forecaster.predict(past, frames) for past in pasts])
-    errors = np.minimum(scaled_errors(truths, values, scale), 1e6)
+    errors = np.minimum(scaled_errors(truths, values, scale, measured), 1e6)
     if tolerance is None:
         tolerance = float(np.clip(2 * np.median(errors[:, 0]), TOLERANCE, 0.5))
     require_positive(tolerance=tolerance)
-    floor = np.fmax(field_rms(values[:, 0] - truths[:, 0]), np.finfo(values.dtype).eps * scale)
+    floor = field_rms(values[:, 0] - truths[:, 0], measured)
+    floor = np.fmax(floor, np.finfo(values.dtype).eps * scale)
     ones, keys = np.ones(frames), jax.random.split(key, len(pasts))
-    ensemble = Ensemble(forecaster, members, tolerance, mean, scale, floor, ones, ones, ones)
+    ensemble = Ensemble(
+        forecaster, members, tolerance, mean, scale, floor, ones, ones, ones, measured
+    )
 
     # First the members must lose their way when the forecasts do; factors cannot mend that later.
     some = slice(None, None, max(1, len(pasts) // 8))
@@ -171,14 +190,16 @@ def calibrate(
         ensemble = dataclasses.replace(ensemble, forecaster=forecaster.with_noise_times(factor))
 
     spread = ensemble._each(scale, values[0])
-    cells = np.linspace(0, values[0, 0].size - 1, min(256, values[0, 0].size)).astype(int)
+    judged = np.arange(values[0, 0].size) if measured is None else np.flatnonzero(measured)
+    cells = judged[np.linspace(0, len(judged) - 1, min(256, len(judged))).astype(int)]
     misses, widths, ratios = [], [], []
     for past, own, truth, error, own_key in zip(pasts, values, truths, errors, keys, strict=True):
         found = ensemble._spread(past, own, own_key)
         misses.append((np.abs(truth - found.centre) / spread).reshape(frames, -1)[:, cells])
         widths.append(found.width.reshape(frames, -1)[:, cells])
         ratios.append(error / found.distance)
-    usual = np.quantile(np.abs(truths[:, 0] - ensemble._each(mean, values[0])) / spread, level)
+    anomalies = np.abs(truths[:, 0] - ensemble._each(mean, values[0])) / spread
+    usual = np.quantile(anomalies.reshape(len(truths), -1)[:, judged], level)
     return dataclasses.replace(
         ensemble,
         factors=_quantiles(np.divide(misses, widths), level),

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import ArrayLike, Bool, Float, Int
 
 from dynax._errors import InputError
 
@@ -12,6 +13,8 @@ Run = Float[np.ndarray, "time fields *space"]
 PerField = Float[np.ndarray, " fields"]
 Series = Float[ArrayLike, "time fields *space"] | Sequence[Float[ArrayLike, "time fields *space"]]
 """One evenly sampled run, or a list of runs of any lengths. A frame with NaN is a gap."""
+Measured = Bool[np.ndarray, "fields *space"] | None
+"""The cells that hold data and not a filling. None stands for all."""
 
 
 def as_runs(series: Series, least: int = 2) -> list[Run]:
@@ -38,15 +41,29 @@ def stretches_of(run: Run) -> Int[np.ndarray, "stretches 2"]:
     return np.flatnonzero(np.diff(is_whole, prepend=False, append=False)).reshape(-1, 2)
 
 
-def field_scales(runs: Sequence[Run]) -> tuple[PerField, PerField]:
+def counted(measured: Measured) -> tuple[Any, Any]:
+    """The `where` of a mean over each field's flattened cells, and of one over the fields."""
+    if measured is None:
+        return True, True
+    cells = measured.reshape(len(measured), -1)
+    return cells | ~cells.any(axis=1, keepdims=True), cells.any(axis=1)
+
+
+def field_scales(runs: Sequence[Run], measured: Measured = None) -> tuple[PerField, PerField]:
     """Each field's mean and standard deviation. A constant field gets a deviation of 1."""
     values = np.concatenate([run.swapaxes(0, 1).reshape(run.shape[1], -1) for run in runs], axis=1)
-    spread = values.std(axis=1, dtype=float)
-    return values.mean(axis=1, dtype=float), np.where(np.ptp(values, axis=1) > 0, spread, 1.0)
+    where = True if measured is None else np.tile(counted(measured)[0], sum(map(len, runs)))
+    mean, spread = (f(values, axis=1, dtype=float, where=where) for f in (np.mean, np.std))
+    varies = (np.ptp(values, axis=1) > 0) & (spread > 0)
+    return mean, np.where(varies, spread, 1.0)
 
 
-def field_rms(errors: Float[np.ndarray, "time fields *space"]) -> PerField:
-    return np.sqrt(np.mean(np.square(errors, dtype=float), axis=(0, *range(2, errors.ndim))))
+def field_rms(
+    errors: Float[np.ndarray, "time fields *space"], measured: Measured = None
+) -> PerField:
+    where = True if measured is None else counted(measured)[0].reshape(measured.shape)
+    squares = np.square(errors, dtype=float)
+    return np.sqrt(np.mean(squares, axis=(0, *range(2, errors.ndim)), where=where))
 
 
 def windows(

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from dynax.forecast._forecaster import AbstractForecaster
-from dynax.forecast._series import PerField
+from dynax.forecast._series import Measured, PerField, counted
 
 Stretches = Float[np.ndarray, "starts time fields *space"]
 Errors = Float[np.ndarray, "*starts leads"]
@@ -14,11 +14,14 @@ def scaled_errors(
     truth: Float[ArrayLike, "#starts leads fields *space"],
     forecasts: Float[ArrayLike, "starts leads fields *space"],
     scale: PerField,
+    measured: Measured = None,
 ) -> Errors:
     """Each frame's mean absolute error in units of the fields' scales; infinite after a blow-up."""
+    cells, fields = counted(measured)
     with np.errstate(invalid="ignore", over="ignore"):
         gaps = np.abs(np.asarray(forecasts) - np.asarray(truth))
-        errors = (gaps.reshape(*gaps.shape[:3], -1).mean(axis=3) / scale).mean(axis=2)
+        errors = gaps.reshape(*gaps.shape[:3], -1).mean(axis=3, where=cells) / scale
+        errors = errors.mean(axis=2, where=fields)
     return np.where(np.isnan(errors), np.inf, errors)
 
 

@@ -1,7 +1,7 @@
 """Reading recordings and writing results."""
 
 from dynax.io._atomic import new_files, require_free
-from dynax.io._formats import naming_damage, open_arrays
+from dynax.io._formats import files_in, naming_damage, open_arrays
 from dynax.io._frames import Frames, open_frames
 from dynax.io._journal import Journal, TrackWriter, fingerprint, resuming, writing_tracks
 from dynax.io._points import PointTable, open_points
@@ -27,6 +27,7 @@ __all__ = [
     "TrackWriter",
     "check_format",
     "describe",
+    "files_in",
     "fingerprint",
     "naming_damage",
     "new_files",
