@@ -147,7 +147,8 @@ def test_positions_alone_with_noise_gaps_and_uneven_times():
     )
     model = discover.fit(data, "friction", key=KEY)
     times, (truth,) = swings(0.1, [(1.0, 1.0)], 15)
-    assert np.abs(np.asarray(discover.solve(model, truth[0], times)) - truth).max() < 0.03
+    found = discover.solve(model, truth[0].astype(np.float32), 1.7e9 + times)
+    assert np.abs(np.asarray(found) - truth).max() < 0.03
     assert discover.rollouts(model, discover.trajectories(times, truth[:, 0]), 200).rmse() < 0.02
 
 
@@ -161,7 +162,9 @@ def test_unknown_parameters_of_the_users_equations():
         lambda q, v, t: (v, 0.7 * np.cos(1.3 * t) - 40 * q - 0.2 * v, 1), [(0.3, 0, 0)], times
     )
     guess = dynax.systems.ODE(driven, {"stiffness": 1.0, "damping": 1.0, "drive": 0.0}, dt=1)
-    model = discover.fit(discover.trajectories(times, states[:, 0]), guess, key=KEY)
+    model = discover.discover(
+        discover.trajectories(times, states[:, 0]), [guess], key=KEY
+    ).best.model
     truth = {"stiffness": 40, "damping": 0.2, "drive": 0.7}
     assert model.structure.parameters == pytest.approx(truth, rel=2e-3)
     with pytest.raises(InputError, match="cannot hold your own function"):
@@ -210,6 +213,28 @@ def test_drift_and_diffusion_of_a_random_walk_seen_with_noise():
         jax.random.split(KEY, 2000)
     )
     assert np.var(np.asarray(ends)) == pytest.approx(2 * 0.1 * 10, rel=0.15)
+
+
+def test_a_coarsely_sampled_trap_with_gaps():
+    random, decay, q = np.random.default_rng(0), np.exp(-0.5), np.zeros(8000)
+    for n in range(7999):  # exactly dq = -0.5 q dt + √2 dW
+        q[n + 1] = decay * q[n] + np.sqrt(2 * (1 - decay**2)) * random.normal()
+    times = np.flatnonzero(np.arange(8000) % 2000 < 1500)
+    data = discover.trajectories(times, q[times])
+    model = discover.fit(data, "drift", key=KEY)
+    left, right = (np.asarray(model.vector_field(np.array([x])))[0] for x in (-1.5, 1.5))
+    assert (left - right) / 3 == pytest.approx(0.5, rel=0.1)
+    assert discover.mean_transport(model, data)[1][0, 0] == pytest.approx(1, rel=0.1)
+
+
+def test_a_ring_down_with_spikes_is_judged_while_it_moves():
+    times = np.arange(0, 40, 0.05)
+    q = np.exp(-0.12 * times) * np.cos(3 * times) + 0.01 * np.random.default_rng(0).normal(size=800)
+    q[[200, 500]] += 0.8
+    found = discover.discover(discover.trajectories(times, q), ["drift", "friction"], key=KEY)
+    assert found.ranking[0].structure == "friction"
+    expected = {"q": -9 - 0.12**2, "q'": -0.24}
+    assert found.formula.model.coefficients()["q'"] == pytest.approx(expected, rel=0.03)
 
 
 def test_a_field_guides_the_linker_where_steps_exceed_the_spacing():
@@ -362,3 +387,6 @@ def test_a_random_walk_is_told_from_noise_on_a_smooth_path():
         }
     walks = [k for k, q in paths.items() if Motion.of(discover.trajectories(times, q), 1).is_random]
     assert walks == ["walk", "noisy walk"]
+    for name, expected in {"walk": True, (50, 0): False}.items():
+        short = discover.trajectories(times[:8], paths[name].reshape(-1, 8, 1))
+        assert Motion.of(short, 1).is_random == expected

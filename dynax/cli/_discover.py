@@ -42,7 +42,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     if found.formula is None:  # one from other data must not stay beside this network
         for stale in files[2:]:
             stale.unlink(missing_ok=True)
-    results = _results(found) | {"rows": len(data), "incomplete_rows": len(read.time) - len(data)}
+    results = _results(found) | {"rows": len(data), "ignored_rows": len(read.time) - len(data)}
+    results["columns"] = {"time": read.time_name, "track": read.track_name, "state": read.names}
     results |= {"model": str(folders[found.best is found.formula]), "figure": str(figure)}
     return results, f"{_text(results)}\nwrote {out}, {figure}"
 
@@ -55,6 +56,7 @@ def _results(found: Discovery) -> dict[str, Any]:
         "rollout_samples": found.samples,
         "ranking": {own.structure: own.rmse for own in found.ranking},
         "baselines": found.baselines,
+        "beats_baselines": found.beats_baselines,
         "equations": found.formula.model.equations() if found.formula else [],
         "coefficients": found.formula.model.coefficients() if found.formula else {},
     }
@@ -65,16 +67,21 @@ def _results(found: Discovery) -> dict[str, Any]:
 
 
 def _text(results: dict[str, Any]) -> str:
-    lines = [f"RMSE of free runs over {results['rollout_samples']} held-out samples:"]
+    time, track, state = results["columns"].values()
+    lines = [f"{', '.join(state)} over {time}" + (f", for each {track}" if track else "")]
+    lines.append(f"RMSE of free runs over {results['rollout_samples']} held-out samples:")
     errors = {"formula": results["rollout_rmse"]} if results["equations"] else {}
     errors |= results["ranking"] | {f"({k})": v for k, v in results["baselines"].items()}
     lines += [f"{error:10.3g}  {name}" for name, error in errors.items()]
-    if results["rollout_rmse"] >= min(results["baselines"].values()):
+    if results["beats_baselines"]:
+        lines.append(f"the most restrictive structure that fits is {results['structure']}")
+        lines += results["equations"] or ["no short formula does as well"]
+    else:
         lines.append("no field forecasts these tracks better than a baseline does")
-    lines.append(f"the most restrictive structure that fits is {results['structure']}")
-    lines += results["equations"] or ["no short formula does as well"]
     for name in ("drift", "diffusivity") if "drift" in results else ():
         lines.append(f"mean {name}: {', '.join(f'{value:.4g}' for value in results[name])}")
-    if results["incomplete_rows"]:
-        lines.append(f"{results['incomplete_rows']} rows with empty cells were taken as gaps")
+    if results["ignored_rows"]:
+        lines.append(
+            f"{results['ignored_rows']} rows with an empty cell or a spike were taken as gaps"
+        )
     return "\n".join(lines)

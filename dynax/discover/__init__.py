@@ -3,9 +3,10 @@
 from dynax.discover._diffusion import mean_transport
 from dynax.discover._files import load, save
 from dynax.discover._fit import fit
+from dynax.discover._judge import Candidate
 from dynax.discover._model import Langevin, NeuralODE
 from dynax.discover._predictor import FieldPredictor, field_predictor
-from dynax.discover._rank import Candidate, Discovery, discover
+from dynax.discover._rank import Discovery, discover
 from dynax.discover._rollouts import Rollouts, rollouts
 from dynax.discover._solve import solve, trajectory_loss
 from dynax.discover._track_forecaster import fit_track_forecaster, seed_tracks

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from dynax._errors import InputError
 from dynax.discover._formula import Formula
 from dynax.discover._model import Diffusion, Layout, NeuralODE
 from dynax.discover._motion import Motion
@@ -24,6 +25,7 @@ from dynax.discover._structures import (
 )
 
 ORDERS = {"divergence-free": 1, "drift": 1, "hamiltonian": 2, "friction": 2, "free": 2, "thesis": 2}
+EQUATIONS = "equations"
 CONSERVATIVE = ("hamiltonian", "thesis")
 MEANS = {"drift": attrgetter("network.output.bias"), "divergence-free": attrgetter("mean")}
 MEAN_SAMPLES = 8192
@@ -69,9 +71,11 @@ def sized_model(structure: AbstractStructure, layout: Layout, motion: Motion) ->
     """A model with the units and the time step of the data."""
     value, rate, _ = motion.typical
     units = Units(value.mean(axis=0), value.std(axis=0), np.sqrt(np.mean(rate**2, axis=0)))  # pyright: ignore
+    if not np.all(np.concatenate([units.scale, units.rate]) > 0):
+        raise InputError("the tracks are too short to show the rates of this state; fit a drift")
     if layout.structure in MEANS:
         # Where noise hides all else, a fit must still end with the mean drift.
-        steps = motion.samples(np.arange(len(motion.data)), MEAN_SAMPLES)[1].rate
+        steps = motion.samples(np.arange(len(motion.data)), MEAN_SAMPLES).rate
         structure = eqx.tree_at(MEANS[layout.structure], structure, steps.mean(axis=0) / units.rate)
     dt, symplectic = min(motion.step, motion.data.interval), layout.structure in CONSERVATIVE
     return NeuralODE(

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from dynax.discover._model import NeuralODE
-from dynax.discover._shooting import Sample, run, settled_starts, with_structure
+from dynax.discover._motion import Samples
+from dynax.discover._shooting import run, settled_starts, with_structure
 from dynax.discover._solve import Adjoint, solve
 from dynax.discover._structures import Hamiltonian
 from dynax.discover._windows import Window
@@ -21,9 +22,9 @@ class RateLoss:
     penalty: float = 0.0
     """The weight of |H|."""
 
-    def __call__(self, model: NeuralODE, sample: Sample, key: PRNGKeyArray | None) -> Array:
+    def __call__(self, model: NeuralODE, sample: Samples, key: PRNGKeyArray | None) -> Array:
         model = _only_structure_learns(model)
-        state, rate, time = map(jnp.asarray, sample)
+        state, rate, time, _ = sample
         misses = (model.vector_field(state, time) - rate) / model.units.rate
         loss = jnp.sum(misses[-model.layout.learned :] ** 2)
         if self.penalty and isinstance(model.structure, Hamiltonian):

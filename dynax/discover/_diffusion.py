@@ -1,6 +1,7 @@
 """Learn the diffusion from what a drift leaves unexplained."""
 
 import dataclasses
+import functools
 
 import equinox as eqx
 import jax
@@ -10,8 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from dynax.core import cast_floats, precision_of
 from dynax.discover._build import blank_diffusion
-from dynax.discover._model import Diffusion, NeuralODE, in_precision
-from dynax.discover._motion import Motion
+from dynax.discover._model import Diffusion, NeuralODE, in_precision, rates_at
+from dynax.discover._motion import Motion, Samples
 from dynax.discover._network import Network, triangular
 from dynax.discover._trajectories import Trajectories, spread
 from dynax.systems._runge_kutta import RK4, explicit_step
@@ -29,12 +30,15 @@ def with_diffusion(model: NeuralODE, motion: Motion, key: PRNGKeyArray) -> Neura
     Errors in the positions inflate a step's variance by as much as they oppose the steps beside
     it, so the covariance of those corrects for them.
     """
-    data = motion.data
+    data = motion.unbroken
     rows = spread(np.flatnonzero(data.left >= min(2, data.left.max())), STEPS)
     pairs = np.stack([rows, np.minimum(rows + 1, data.last[rows] - 1)])
     dt = (data.time[pairs + 1] - data.time[pairs]).astype(data.q.dtype)
-    kicks = (data.q[pairs + 1] - _drifted(model, data.q[pairs], dt)) / np.sqrt(2 * dt[..., None])
-    kicks = np.asarray(kicks)
+    # Both ends are carried to the step's middle, since a drift also shrinks or stretches a kick.
+    ends = np.stack([data.q[pairs], data.q[pairs + 1]])
+    times = data.time[np.stack([pairs, pairs + 1])].astype(dt.dtype)
+    before, after = np.asarray(_drifted(model, ends, np.stack([dt, -dt]) / 2, times))
+    kicks = (after - before) / np.sqrt(2 * dt[..., None])
     variance = np.mean(kicks[0] ** 2, axis=0) + np.finfo(kicks.dtype).tiny
     overlap = np.mean(kicks[0] * kicks[1], axis=0) * (pairs[0] != pairs[1]).all()
     first, second = jax.random.split(key)
@@ -63,12 +67,17 @@ def _transport(model: NeuralODE, positions: ArrayLike) -> tuple[Array, Array]:
     return jax.vmap(model.vector_field)(positions), jax.vmap(model.diffusivity)(positions)
 
 
-@eqx.filter_jit
-def _drifted(model: NeuralODE, positions: ArrayLike, dt: ArrayLike) -> Array:
-    def step(position: Array, dt: Array) -> Array:
-        return explicit_step(RK4, model.vector_field, dt, position, 0.0)
+def rate_and_chord(model: NeuralODE, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+    """The model's rate at each sample, and the slope of its chord over the sample's span."""
+    moved = np.asarray(_drifted(model, samples.state, samples.span, samples.time))
+    chord = (moved - samples.state) / samples.span[:, None]
+    return np.asarray(rates_at(model, samples.state, samples.time)), chord
 
-    return jax.vmap(jax.vmap(step))(jnp.asarray(positions), jnp.asarray(dt))
+
+@eqx.filter_jit
+def _drifted(model: NeuralODE, positions: ArrayLike, dt: ArrayLike, times: ArrayLike) -> Array:
+    step = functools.partial(explicit_step, RK4, model.vector_field)
+    return jnp.vectorize(step, signature="(),(n),()->(n)")(dt, positions, times)
 
 
 def _surprise(network: Network, example: list[Array], key: PRNGKeyArray | None) -> Array:

@@ -5,15 +5,13 @@ import functools
 from collections.abc import Iterator
 from typing import cast
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Bool, Float
 
 from dynax.discover._chunks import chunks, in_chunks
 from dynax.discover._formula import Formula, evaluate, library
-from dynax.discover._model import NeuralODE
+from dynax.discover._model import NeuralODE, rates_at
 from dynax.discover._motion import Motion
 from dynax.discover._shooting import WINDOWS, window_columns, with_structure
 from dynax.discover._windows import Window
@@ -36,12 +34,16 @@ def formulas(model: NeuralODE, motion: Motion) -> Iterator[NeuralODE]:
     matrix = np.stack(
         [evaluate(term, states.T, np.asarray(model.units.scale), np) for term in terms], axis=1
     )
-    rates = np.asarray(_rates(model, states.astype(motion.data.values.dtype)), float)
+    visited = states.astype(motion.data.values.dtype)
+    rates = np.asarray(rates_at(model, visited, 0 * visited[:, 0]), float)
+    is_product = np.array([kind == "product" for kind, _ in terms])
     rates = rates[:, -layout.learned :]
     layout = dataclasses.replace(layout, structure="formula", terms=terms, width=0, depth=0)
     seen = []
     for tolerance in TOLERANCES:
-        coefficients = np.stack([_sparse(matrix, rate, tolerance) for rate in rates.T], axis=1)
+        coefficients = np.stack(
+            [_sparse(matrix, rate, tolerance, is_product) for rate in rates.T], axis=1
+        )
         is_used = coefficients != 0
         if is_used.sum(axis=0).max() > MOST_TERMS:
             return
@@ -79,12 +81,14 @@ def _sparse(
     matrix: Float[np.ndarray, "samples terms"],
     rate: Float[np.ndarray, " samples"],
     tolerance: float,
+    is_product: Bool[np.ndarray, " terms"],
 ) -> Float[np.ndarray, " terms"]:
-    """Greedy choices can be misled in either direction, so the shorter of two results counts."""
-    floor = tolerance**2 * float(rate @ rate)
-    grown = np.array(grow(matrix, rate, 3 * MOST_TERMS, floor / 100), int)
-    found = []
-    for pool in (grown, np.arange(matrix.shape[1])):
+    """Greedy choices can be misled, as when a sine and a cube make up a line. So the shortest
+    result counts, of adding and of dropping terms, among all and among the products alone."""
+    floor, found = tolerance**2 * float(rate @ rate), []
+    pools = [np.flatnonzero(is_product), np.arange(matrix.shape[1])]
+    pools += [own[grow(matrix[:, own], rate, 3 * MOST_TERMS, floor / 100)] for own in pools]
+    for pool in pools:
         kept = pool[shrink(matrix[:, pool], rate, 0, floor)] if len(pool) else pool
         coefficients = np.zeros(matrix.shape[1])
         lengths = np.linalg.norm(matrix[:, kept], axis=0)
@@ -92,8 +96,3 @@ def _sparse(
         left = np.sum((matrix @ coefficients - rate) ** 2)
         found.append((left + floor * len(kept), len(found), coefficients))
     return min(found)[2]
-
-
-@eqx.filter_jit
-def _rates(model: NeuralODE, states: ArrayLike) -> Array:
-    return jax.vmap(model.vector_field)(states)

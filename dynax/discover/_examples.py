@@ -6,8 +6,8 @@ import functools
 import numpy as np
 from jaxtyping import Bool
 
-from dynax.discover._motion import Motion
-from dynax.discover._shooting import STEPS, Sample
+from dynax.discover._motion import Motion, Samples
+from dynax.discover._shooting import STEPS
 from dynax.discover._trajectories import spread
 from dynax.discover._windows import CHECKS, Window, followable, lay_steps, windows
 
@@ -29,13 +29,9 @@ class Examples:
         block = max(4, is_followed.sum() // BLOCKS)
         return number // block % HELD == min(HELD // 2, is_followed.sum() // block - 1)
 
-    def samples(self, most: int) -> tuple[Sample, Sample]:
-        def some(keep: Bool[np.ndarray, " samples"], most: int) -> Sample:
-            rows, (value, rate, _) = self.motion.samples(np.flatnonzero(keep), most)
-            parts = (value, rate, self.motion.data.time[rows])
-            return tuple(x.astype(self.motion.data.values.dtype) for x in parts)  # pyright: ignore
-
-        return some(~self.is_validation, most), some(self.is_validation, _fewer(most))
+    def samples(self, most: int) -> tuple[Samples, Samples]:
+        taught, held = np.flatnonzero(~self.is_validation), np.flatnonzero(self.is_validation)
+        return self.motion.samples(taught, most), self.motion.samples(held, _fewer(most))
 
     def windows(self, most: int) -> tuple[Window, Window]:
         motion = self.motion

@@ -11,10 +11,10 @@ from jaxtyping import PRNGKeyArray
 
 from dynax._errors import InputError
 from dynax.core import precision_of, require_count, require_positive
-from dynax.discover._build import ORDERS, blank_structure, sized_model
+from dynax.discover._build import EQUATIONS, ORDERS, blank_structure, sized_model
 from dynax.discover._chunks import Chunks, chunks, in_chunks
 from dynax.discover._descent import RateLoss, WindowLoss, descend
-from dynax.discover._diffusion import with_diffusion
+from dynax.discover._diffusion import rate_and_chord, with_diffusion
 from dynax.discover._examples import Examples
 from dynax.discover._least_squares import least_squares
 from dynax.discover._model import Layout, NeuralODE, in_precision
@@ -43,6 +43,7 @@ THESIS_DESCENT = Settings(
 THESIS_PENALTY, THESIS_WIDTH = 0.3, 128
 WIDTHS = {1: 10, 2: 16}
 """By a network's inputs."""
+CHORD_ROUNDS, CHORD_ERROR = 4, 0.02
 PLENTY, POOR = 1000, 0.03
 
 
@@ -103,7 +104,7 @@ def untrained(
     width: int | None = None,
     depth: int | None = None,
 ) -> NeuralODE:
-    name = structure if isinstance(structure, str) else "equations"
+    name = structure if isinstance(structure, str) else EQUATIONS
     is_thesis, axes = name == "thesis", motion.data.axes
     inputs = axes if separable and name in ("hamiltonian", "friction") else len(motion.names)
     if width is None:
@@ -112,7 +113,7 @@ def untrained(
         structure=name,
         names=motion.names,
         axes=axes,
-        p_is_velocity=name not in ("thesis", "equations") and motion.p_is_velocity,
+        p_is_velocity=name not in ("thesis", EQUATIONS) and motion.p_is_velocity,
         separable=separable and not is_thesis,
         width=require_count("width", width),
         depth=require_count("depth", 2 + is_thesis if depth is None else depth),
@@ -143,8 +144,7 @@ def trained(
         samples = examples.samples(_enough(settings or usual))
         model = descend(model, RateLoss(loss), *samples, settings or usual, keys[0], progress)
     elif on != "trajectories":
-        taught, held = (chunks(own, WINDOWS * STEPS) for own in examples.samples(SAMPLES))
-        model = least_squares(model, rate_columns, taught, held, RATE_ITERATIONS, caution)
+        model = _match_rates(model, examples, caution)
     if on != "derivatives" and not is_descent:
         taught, held = (chunks(own, WINDOWS) for own in examples.windows(SHOTS))
         model = least_squares(model, window_columns, taught, held, WINDOW_ITERATIONS, caution)
@@ -158,6 +158,26 @@ def trained(
         windows = examples.windows(_enough(settings or WINDOW_DESCENT))
         model = descend(model, loss, *windows, settings or WINDOW_DESCENT, keys[1], progress)
     return with_diffusion(model, motion, keys[2]) if layout.order == 1 else model
+
+
+def _match_rates(model: NeuralODE, examples: Examples, caution: float) -> NeuralODE:
+    """A random walk's steps are chords, which understate a drift that changes along them. So the
+    last fit's own difference between chord and rate is added, and the fit repeated."""
+    samples, previous = examples.samples(SAMPLES), 0.0
+    rates = [own.rate for own in samples]
+    for _ in range(CHORD_ROUNDS):
+        corrected = (own._replace(rate=rate) for own, rate in zip(samples, rates, strict=True))
+        taught, held = (chunks(own, WINDOWS * STEPS) for own in corrected)
+        model = least_squares(model, rate_columns, taught, held, RATE_ITERATIONS, caution)
+        if not examples.motion.is_random:
+            break
+        rate, chord = zip(*(rate_and_chord(model, own) for own in samples), strict=True)
+        rates = [own.rate + a - b for own, a, b in zip(samples, rate, chord, strict=True)]
+        size = np.linalg.norm(rate[0] - chord[0])
+        if not abs(size - previous) > CHORD_ERROR * np.linalg.norm(rate[0]):
+            break
+        previous = size
+    return model
 
 
 def _enough(settings: Settings) -> int:

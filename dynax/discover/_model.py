@@ -165,6 +165,11 @@ def in_precision(model: NeuralODE, dtype: np.dtype) -> NeuralODE:
     return eqx.combine(jax.device_put(jax.tree.map(lambda x: np.asarray(x, dtype), floats)), rest)
 
 
+@eqx.filter_jit
+def rates_at(model: NeuralODE, states: ArrayLike, times: ArrayLike) -> Float[Array, "n state"]:
+    return jax.vmap(model.vector_field)(states, times)  # pyright: ignore
+
+
 class Langevin(Stepper):
     """A drift with its random kicks. The state is `start(position, key)`."""
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -12,9 +12,11 @@ from dynax._errors import InputError
 from dynax.discover._smoothing import Smoother, choose_smoother
 from dynax.discover._trajectories import Rows, Trajectories, spread
 
-SURVEYED_ROWS, INCREMENTS = 2048, 8192
+SURVEYED_ROWS, INCREMENTS, MANY_STEPS = 2048, 8192, 1000
 STEP = 0.25
 """The solver's step, in radians of the fastest motion."""
+LONGEST_STEP = 3.5
+"""In median intervals."""
 VELOCITY_MISMATCH = 0.05
 PRECISE = 1e-3
 """Columns that are known better than this share of their spread count alike."""
@@ -26,6 +28,16 @@ class States(NamedTuple):
     rate: Float[np.ndarray, "rows state"]
     uncertainty: Float[np.ndarray, "rows state"]
     """Of the value."""
+
+
+class Samples(NamedTuple):
+    """One state with its rate, or with a first axis many."""
+
+    state: Float[Any, "*samples state"]
+    rate: Float[Any, "*samples state"]
+    time: Float[Any, "*samples"]
+    span: Float[Any, "*samples"]
+    """Over which the rate was taken, if it is that of a chord."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +79,12 @@ class Motion:
     def is_uncertain(self) -> bool:
         """Whether states are only estimates, which a model can improve."""
         return self.lacks_p or not self.smoother.is_exact
+
+    @property
+    def noise(self) -> float:
+        """Of a measured position."""
+        noise = self.smoother.noise[: self.data.axes] * (not self.smoother.is_exact)
+        return float(np.sqrt(np.mean(noise**2)))
 
     def states(self, rows: Rows) -> States:
         derivatives, spreads = self.smoother(rows)
@@ -113,25 +131,26 @@ class Motion:
         The variance of a second difference is level with the lag for noise, grows in proportion
         for a random walk, and with the fourth power for smooth motion.
         """
-        data = self.data
+        data = self.unbroken
         if self.order == 2:
             return False
-        lag = max(1, min(2, int(np.quantile(data.left, 0.75)) // 8))
+        lag = 2 if np.sum(data.left >= 16) > max(MANY_STEPS, len(data) / 4) else 1
+        if np.mean(data.left >= 8) < 0.2:  # short tracks show only whether steps are alike
+            rows, steps = np.flatnonzero(data.left >= 2), np.diff(data.q, axis=0)
+            steps = steps - steps[data.left[:-1] > 0].mean(axis=0)
+            return bool(np.sum(steps[rows] * steps[rows + 1]) < 0.3 * np.sum(steps[rows] ** 2))
         rows = spread(np.flatnonzero(data.left >= 8 * lag), INCREMENTS)
-        if not len(rows):
-            return False
 
         def variance(lag: int) -> Float[np.ndarray, " axes"]:
             times, q = (x[[rows, rows + lag, rows + 2 * lag]] for x in (data.time, data.q))
             share = ((times[1] - times[0]) / (times[2] - times[0]))[:, None]
             return np.mean((q[1] - q[0] - share * (q[2] - q[0])) ** 2, axis=0)
 
-        near, middle, far = (variance(n * lag) for n in (1, 2, 4))
-        has_grown = far > (1.2 + 12 / math.sqrt(len(rows))) * near
-        is_slow = far - middle < 4.5 * (middle - near)
+        near = variance(lag) + np.finfo(float).tiny
+        middle, far = (np.mean(variance(n * lag) / near) for n in (2, 4))
+        has_grown = far > 1.2 + 8 / math.sqrt(len(rows) * data.axes)
         # Smooth motion that is sampled coarsely also stops growing, but only at its full size.
-        is_rough = middle < 5 * near
-        return bool(np.all(has_grown & is_slow & is_rough))
+        return bool(has_grown and far - middle < 6 * (middle - 1) and middle < 5)
 
     @functools.cached_property
     def step(self) -> float:
@@ -172,17 +191,24 @@ class Motion:
         errors = np.hypot(np.hypot(noise.mean(axis=0), self.bias[: len(scale)]) / scale, PRECISE)
         return scale * errors / errors.min()
 
-    def samples(self, within: Rows, most: int) -> tuple[Rows, States]:
-        """States with their rates, at some of these rows."""
-        data = self.data
-        if not self.is_random:
+    @functools.cached_property
+    def unbroken(self) -> Trajectories:
+        """In pieces whose every step is short enough to be taken at once."""
+        return self.data.cut_at_gaps(LONGEST_STEP * self.data.interval)
+
+    def samples(self, within: Rows, most: int) -> Samples:
+        """At some of these rows."""
+        data = self.unbroken
+        if self.is_random:
+            # A drift shows only in the next step: a centred slope averages to zero.
+            lag = max(1, min(math.ceil(len(data) / INCREMENTS), round(self.step / data.interval)))
+            is_start = ((within - data.first[within]) % lag == 0) & (data.left[within] > 0)
+            rows = spread(within[is_start], 8 * most)
+            later = np.minimum(rows + lag, data.last[rows])
+            state, span = data.q[rows], data.time[later] - data.time[rows]
+            rate = (data.q[later] - state) / span[:, None]
+        else:
             room = self.room[within]
             rows = spread(within[room >= min(3, np.median(room))], most)
-            return rows, self.states(rows)
-        # A random walk's drift shows only in its next step: a centred slope averages to zero.
-        lag = max(1, min(math.ceil(len(data) / INCREMENTS), round(self.step / data.interval)))
-        is_start = ((within - data.first[within]) % lag == 0) & (data.left[within] > 0)
-        rows = spread(within[is_start], 8 * most)
-        later = np.minimum(rows + lag, data.last[rows])
-        rate = (data.q[later] - data.q[rows]) / (data.time[later] - data.time[rows])[:, None]
-        return rows, States(data.q[rows], rate, 0 * rate)
+            (state, rate, _), span = self.states(rows), np.zeros(len(rows))
+        return Samples._make(x.astype(data.q.dtype) for x in (state, rate, data.time[rows], span))

@@ -12,14 +12,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from dynax.discover._model import NeuralODE
+from dynax.discover._motion import Samples
 from dynax.discover._structures import Scalar, State
 from dynax.discover._windows import Window
 from dynax.systems._runge_kutta import RK4
 
 Columns = Float[np.ndarray | Array, "examples residuals 1+weights"]
 """Each residual, and its derivative by each weight."""
-Sample = tuple[ArrayLike, ArrayLike, ArrayLike]
-"""States, their rates, and their times."""
 
 WINDOWS, STEPS = 16, 32
 """The shape of a chunk of windows. A chunk of samples has as many steps."""
@@ -45,9 +44,9 @@ def with_structure(model: NeuralODE, structure: PyTree) -> NeuralODE:
     return eqx.tree_at(lambda model: model.structure, model, structure)
 
 
-def rate_columns(model: NeuralODE, samples: Sample) -> Columns:
+def rate_columns(model: NeuralODE, samples: Samples) -> Columns:
     """In units of the data's rates."""
-    states, rates, times = samples
+    states, rates, times, _ = samples
     found, _, by_weights = map(np.asarray, _slopes(model, states, times))
     learned = slice(-model.layout.learned, None)
     missed = found - np.asarray(rates)[:, learned]

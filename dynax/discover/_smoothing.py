@@ -70,7 +70,8 @@ def _local(data: Trajectories, rows: Rows, width: int, causal: bool) -> Local:
     orders = np.arange(DEGREE + 1)
     design = np.vander((offsets / span).ravel(), DEGREE + 1, True).reshape(*near.shape, -1)
     # A short track gets a lower degree.
-    is_fitted = orders < np.maximum(is_used.sum(axis=1, keepdims=True) - 1, 2)
+    count = is_used.sum(axis=1, keepdims=True)
+    is_fitted = orders < np.maximum(count - 1, np.clip(count, 2, 3))
     design = design * is_used[..., None] * is_fitted[:, None]
     gram = design.mT @ design + np.eye(DEGREE + 1) * (1e-13 + ~is_fitted[:, None])
     weights = np.linalg.solve(gram, design.mT)[:, :3]

@@ -4,10 +4,11 @@ from typing import Any, Literal, get_args
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from dynax._errors import InputError
-from dynax.core import cast_floats, precision_of
+from dynax.core import cast_floats, is_traced, precision_of
 from dynax.discover._model import NeuralODE
 
 Adjoint = Literal["checkpointed", "backsolve"]
@@ -39,7 +40,10 @@ def solve(
         start = jnp.asarray(start) * 1.0
         model.check_state(start)
         tolerance = tolerance or TOLERANCES.get(start.dtype.name, 1e-2)
-        return _solve(model, start, jnp.asarray(times, start.dtype), adjoint, tolerance, max_steps)
+        # Before narrowing, since a clock's reading may dwarf its steps.
+        times = jnp.asarray(times) if is_traced(times) else np.asarray(times)
+        origin, elapsed = (jnp.asarray(x, start.dtype) for x in (times[0], times - times[0]))
+        return _solve(model, start, origin, elapsed, adjoint, tolerance, max_steps)
 
 
 def trajectory_loss(
@@ -64,7 +68,13 @@ def trajectory_loss(
 
 @eqx.filter_jit
 def _solve(
-    model: NeuralODE, start: Array, times: Array, adjoint: Adjoint, tolerance: float, most: int
+    model: NeuralODE,
+    start: Array,
+    origin: Array,
+    times: Array,
+    adjoint: Adjoint,
+    tolerance: float,
+    most: int,
 ) -> Array:
     import diffrax
 
@@ -80,7 +90,7 @@ def _solve(
         t1=times[-1],
         dt0=jnp.where(times[-1] < times[0], -1, 1) * jnp.asarray(model.dt),
         y0=model.units.standard(start),
-        args=model,
+        args=(model, origin),
         saveat=diffrax.SaveAt(ts=times),
         stepsize_controller=controller,
         adjoint=diffrax.BacksolveAdjoint() if backsolve else diffrax.RecursiveCheckpointAdjoint(),
@@ -90,6 +100,7 @@ def _solve(
     return model.units.centre + model.units.scale * jnp.asarray(solution.ys)
 
 
-def _standard_rates(t: Any, standard: Array, model: NeuralODE) -> Array:
+def _standard_rates(t: Any, standard: Array, arguments: tuple[NeuralODE, Array]) -> Array:
+    model, origin = arguments
     units = model.units
-    return model.vector_field(units.centre + units.scale * standard, t) / units.scale
+    return model.vector_field(units.centre + units.scale * standard, origin + t) / units.scale

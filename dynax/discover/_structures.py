@@ -84,12 +84,8 @@ class Hamiltonian(AbstractEnergy):
     def rates(self, state: State, t: Scalar, units: Units) -> State:
         force, velocity = jnp.split(jax.grad(self.energy)(state, units), 2)
         scale, rate = (jnp.split(x, 2)[0] for x in (units.scale, units.rate))
-        drag = (
-            self._size(units)
-            / jnp.mean(rate / scale)
-            / scale
-            * _drag(self.friction, velocity / scale)
-        )
+        standard = velocity / (scale * jnp.mean(rate / scale))
+        drag = self._size(units) / scale * _drag(self.friction, standard)
         return jnp.concatenate([velocity, -force - drag])
 
     def _size(self, units: Units) -> Scalar:

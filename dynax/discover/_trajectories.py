@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 Rows = Int[np.ndarray, " rows"]
 
 LEAST_SAMPLES = 16
+SPIKE = 5
+"""In large steps: how far a spike goes, before it comes straight back."""
 WRAP, ORDINARY = 0.7, 0.25
 """As shares of a coordinate's range: a step that wraps around, and one that does not."""
 
@@ -104,7 +106,7 @@ def trajectories(
     track: ArrayLike | None = None,
     names: Sequence[str] | None = None,
 ) -> Trajectories:
-    """Gather measurements, in any order. A sample with a NaN is a gap.
+    """Gather measurements, in any order. A sample with a NaN is a gap, and so is a lone spike.
 
     Args:
         times: Of each sample.
@@ -142,7 +144,7 @@ def trajectories(
     order = np.lexsort((time, number))
     data = Trajectories(number[order], time[order], values[order], axes, names)
     _check(data, None if track is None else labels[order])
-    return _cut_at_wraps(data)
+    return _cut_at_wraps(_without_spikes(data))
 
 
 def from_table(
@@ -196,6 +198,19 @@ def _check(data: Trajectories, labels: np.ndarray | None) -> None:
     if not is_moving.all():
         name = data.names[np.argmin(is_moving)]
         raise InputError(f"{name} never changes along a track, so it has no law; leave it out")
+
+
+def _without_spikes(data: Trajectories) -> Trajectories:
+    """A detector's rare blunder would otherwise outweigh all the good samples."""
+    rows = spread(np.flatnonzero(data.left[:-1] > 0), 2**16)
+    steps = np.diff(data.q, axis=0)
+    usual = np.quantile(np.abs(steps[rows]), 0.9, axis=0)
+    is_large = np.abs(steps) > np.maximum(SPIKE * usual, 0.05 * data.q.std(axis=0))
+    is_large &= (data.left[:-1] > 0)[:, None]
+    is_undone = np.abs(steps[:-1] + steps[1:]) < 0.5 * np.abs(steps[1:])
+    keep = ~np.pad((is_large[:-1] & is_large[1:] & is_undone).any(axis=1), 1)
+    kept = {name: getattr(data, name)[keep] for name in ("track", "time", "values")}
+    return dataclasses.replace(data, **kept)
 
 
 def _cut_at_wraps(data: Trajectories) -> Trajectories:

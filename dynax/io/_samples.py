@@ -9,10 +9,16 @@ from jaxtyping import Float
 
 from dynax._errors import InputError
 from dynax.io._table import Table, open_table
+from dynax.io._table_layout import MISSING
 from dynax.io._tracks import TRACKMATE
 
-TIMES = ("time", "t", "POSITION_T", "frame")
-TRACKS = ("particle", "track", "track_id", "trajectory", "trajectory_id", "run", "id")
+TIMES = ("time", "POSITION_T", "frame", "t")
+"""An exact t comes first, but a T may be a temperature."""
+TRACKS = tuple(
+    f"{name}{end}"
+    for name in ("particle", "track", "trajectory", "run")
+    for end in ("", "_id", "id")
+)
 
 
 class Samples(NamedTuple):
@@ -25,6 +31,8 @@ class Samples(NamedTuple):
     """Each row's label, as it is written."""
     names: list[str]
     """Of the columns of q and p."""
+    time_name: str
+    track_name: str | None
 
 
 def read_samples(
@@ -43,7 +51,7 @@ def read_samples(
         raise InputError(
             f"there are {len(q)} columns for q and {len(p)} for p; give one p for each"
         )
-    places = [table.require(*([time] if time else TIMES))]
+    places = [table.require(*([time] if time else ["t"] if "t" in table.names else TIMES))]
     places += [table.require(name) for name in (*q, *p)] or _usual_positions(table)
     if len(set(places)) < len(places):
         raise InputError(f"{path}: a column is named twice; give time, q and p their own")
@@ -54,12 +62,18 @@ def read_samples(
         labels.append(piece[label].str.strip().to_numpy(str) if label is not None else [])
     values, labels = np.concatenate(values), None if label is None else np.concatenate(labels)
     if labels is not None:
-        is_tracked = ~np.isin(np.char.lower(labels), ("", "-1", "-1.0", "none", "nan"))
+        is_tracked = ~np.isin(np.char.lower(labels), ["-1", "-1.0", *MISSING])
         values, labels = values[is_tracked], labels[is_tracked]
-    kept = [n for n in range(1, len(places)) if q or len(np.unique(values[:, n])) > 1] or [1]
+    varies = [len(np.unique(column[~np.isnan(column)])) > 1 for column in values.T]
+    kept = [n for n in range(1, len(places)) if q or varies[n]] or [1]
     axes, names = len(q or kept), [table.names[places[n]] for n in kept]
     momenta = values[:, 1 + axes :] if p else None
-    return Samples(values[:, 0], values[:, kept[:axes]], momenta, labels, [*q, *p] or names)
+    chosen = (
+        [*q, *p] or names,
+        table.names[places[0]],
+        None if label is None else table.names[label],
+    )
+    return Samples(values[:, 0], values[:, kept[:axes]], momenta, labels, *chosen)
 
 
 def _usual_positions(table: Table) -> list[int]:
@@ -73,7 +87,7 @@ def _usual_positions(table: Table) -> list[int]:
 
 def _usual_track(table: Table, taken: list[int]) -> int | None:
     """A column that numbers the rows, as an ID often does, tells no tracks apart."""
-    place = table.find(*TRACKS)
+    place = table.find(*TRACKS, "id")
     if place is None or place in taken:
         return None
     is_counter = table.find("id") == place and next(table.pieces())[place].is_unique
