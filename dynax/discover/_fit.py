@@ -163,12 +163,12 @@ def trained(
 def _match_rates(model: NeuralODE, examples: Examples, caution: float) -> NeuralODE:
     """A random walk's steps are chords, which understate a drift that changes along them. So the
     last fit's own difference between chord and rate is added, and the fit repeated."""
-    samples, previous = examples.samples(SAMPLES), 0.0
+    first, samples, previous = model, examples.samples(SAMPLES), 0.0
     rates = [own.rate for own in samples]
     for _ in range(CHORD_ROUNDS):
         corrected = (own._replace(rate=rate) for own, rate in zip(samples, rates, strict=True))
         taught, held = (chunks(own, WINDOWS * STEPS) for own in corrected)
-        model = least_squares(model, rate_columns, taught, held, RATE_ITERATIONS, caution)
+        model = least_squares(first, rate_columns, taught, held, RATE_ITERATIONS, caution)
         if not examples.motion.is_random:
             break
         rate, chord = zip(*(rate_and_chord(model, own) for own in samples), strict=True)

@@ -125,12 +125,13 @@ def _formula(
     network: Candidate, examples: Examples, judge: Judge, judged: Callable[..., Candidate]
 ) -> Candidate | None:
     """The shortest that is as good as the network, with any further terms that clearly pay."""
-    is_precise, is_random = network.rmse < SETTLED * judge.still, examples.motion.is_random
+    is_random = examples.motion.is_random
+    is_precise = not is_random and network.rmse < SETTLED * judge.still + 4 * judge.noise
     examples = dataclasses.replace(examples, steps=LONG_WINDOW) if is_precise else examples
     on = "derivatives" if is_random else "trajectories"
     trials = (judged(own, examples, on) for own in formulas(network.model, examples.motion))
     best = next((trial for trial in trials if judge.is_as_good(trial, network)), None)
-    if best is None or is_random or not is_precise or judge.error(best) < EXACT * judge.still:
+    if best is None or not is_precise or judge.error(best) < EXACT * judge.still:
         return best
     longer = judged(with_more_terms(best.model, examples.windows(SHOTS)[0]), examples, on)
     return longer if judge.error(longer) + judge.noise < PAYS * judge.error(best) else best
