@@ -79,6 +79,58 @@ def test_an_index_or_unnamed_times_are_no_variables(tmp_path):
         assert (series.dt, series.last) == (0.25, 7.25)
 
 
+@pytest.mark.parametrize(
+    ("header", "time", "clock", "names"),
+    [
+        ("time,T,a", None, "time", ("T", "a")),
+        ("Time (s),T,a", None, "Time (s)", ("T", "a")),
+        ("year,T,a", None, "year", ("T", "a")),
+        ("n,T,a", None, "n", ("T", "a")),
+        ("n,T,a", "none", None, ("n", "T", "a")),
+        ("time,T,a", "T", "T", ("time", "a")),
+    ],
+)
+def test_the_clock_is_told_from_a_temperature(tmp_path, header, time, clock, names):
+    n = np.arange(30)
+    table = np.column_stack([1700 + n + 3 * (n > 9), 20 + n / 2, np.sin(n)])
+    np.savetxt(tmp_path / "a.csv", table, delimiter=",", header=header, comments="")
+    series = read_series(tmp_path / "a.csv", time=time)
+    assert (series.header[0], series.names) == (clock, names)
+    assert len(series.values) == (30 if time else 33)
+
+
+def test_times_rounded_to_milliseconds_are_even(tmp_path):
+    times = np.delete(np.arange(300) / 60, range(100, 200)).round(3)
+    pandas.DataFrame({"time": times, "a": np.sin(times)}).to_csv(tmp_path / "a.csv", index=False)
+    series = read_series(tmp_path / "a.csv")
+    assert len(series.values) == 300 and series.dt == pytest.approx(1 / 60, rel=1e-4)
+
+
+@pytest.mark.parametrize(("step", "out"), [("D", "f.csv"), ("MS", "f.csv"), ("90min", "f.nc")])
+def test_dates_are_continued(run, step, out):
+    dates = pandas.date_range("2020-01-01", periods=43, freq=step)
+    table = pandas.DataFrame({"date": dates, "a": np.sin(np.arange(43))})
+    table[:40].drop(3).to_csv("a.csv", index=False)
+    assert (
+        run(f"forecast a.csv --steps 3 --method persistence --out {out}")["time_column"] == "date"
+    )
+    found = xarray.load_dataset(out).time if out == "f.nc" else pandas.read_csv(out)["date"]
+    assert list(pandas.to_datetime(found.values)) == list(dates[40:])
+
+
+@pytest.mark.parametrize("cells", [(), (3,), (3, 1)])
+def test_netcdf_keeps_its_coordinates_and_dates(run, cells):
+    dates = pandas.date_range("2020-01-01", periods=43, freq="10min")
+    values = np.random.default_rng(0).standard_normal((40, *cells))
+    coordinates = {"time": dates[:40], "x": ("x", [7.0, 6.5, 6.0], {"units": "km"})}
+    xarray.Dataset({"u": (("time", "x", "y")[: values.ndim], values)}, coordinates).to_netcdf(
+        "a.nc"
+    )
+    found = xarray.load_dataset(run("forecast a.nc --steps 3 --method persistence")["output"])
+    np.testing.assert_array_equal(found.time, dates[40:])
+    assert not cells or (list(found.x), found.x.units) == ([7, 6.5, 6], "km")
+
+
 def test_series_that_cannot_be_forecast_are_refused_with_the_cause(refuse):
     random = np.random.default_rng(0)
     values, uneven = random.standard_normal((99, 3)), np.arange(99) + random.uniform(0, 0.15, 99)
@@ -94,6 +146,9 @@ def test_series_that_cannot_be_forecast_are_refused_with_the_cause(refuse):
     refuse("forecast scraps.npy", "without a gap, and its longest stretch has 10")
     refuse("forecast uneven.npz", "unevenly sampled")
     refuse("forecast uneven.csv", "unevenly sampled")
+    pandas.DataFrame({"time_s": uneven, "a": values[:, 0]}).to_csv("named.csv", index=False)
+    refuse("forecast named.csv", "unevenly sampled: time_s")
+    refuse("forecast named.csv --time hour", "no column named hour")
     refuse("forecast backwards.csv", "does not increase")
     refuse("forecast text.csv", "text in column day")
     refuse("forecast flat.npy --out a.xlsx", "no known output format")

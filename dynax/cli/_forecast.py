@@ -15,6 +15,7 @@ from dynax.plot import forecast_figure
 
 MOST_EQUATIONS = 6
 BOUNDS = ("lower", "upper")
+UNITS = {"Y": "yr", "M": "mo", "D": "d", "s": "s", "ms": "ms", "us": "µs"}
 
 
 def run(options: Namespace) -> tuple[dict[str, Any], str]:
@@ -27,9 +28,14 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     bounds = {} if is_labelled else {kind: out.with_stem(f"{out.stem}-{kind}") for kind in BOUNDS}
     protect(io.files_in(source) if source.is_dir() else [source], out, figure, *bounds.values())
     series = read_series(
-        options.series, variable=options.variable, axes=options.axes, frames=options.frames
+        options.series,
+        variable=options.variable,
+        axes=options.axes,
+        frames=options.frames,
+        time=options.time,
     )
     dt, values = options.dt or series.dt or 1.0, series.values
+    series = series.spaced(dt)
     with io.new_files(out, figure, *bounds.values(), force=options.force) as drafts:
         with about(options.series):
             found = continue_series(
@@ -44,7 +50,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
                 progress=True,
             )
         results = _results(found, series, dt, options.dx or series.dx or 1.0)
-        times, shape = series.times_after(options.steps, dt), (-1, *values.shape[1:])
+        times, shape = series.times_after(options.steps), (-1, *values.shape[1:])
         others = {kind: getattr(found, kind).reshape(shape) for kind in BOUNDS}
         attributes = {name: results[name] for name in ("method", "trust_horizon", "tolerance")}
         write_series(drafts[0], series, found.values.reshape(shape), times, others, attributes)
@@ -54,7 +60,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
             drafts[1]
         )
     written = {"output": out, "figure": figure, **bounds}
-    text = f"{_text(found, results)}\nwrote {', '.join(map(str, written.values()))}"
+    text = _clock(series) if source.suffix.lower() in TABLES else ""
+    text += f"{_text(found, results)}\nwrote {', '.join(map(str, written.values()))}"
     return results | {name: str(path) for name, path in written.items()}, text
 
 
@@ -73,7 +80,16 @@ def _results(found: Continuation, series: Series, dt: float, dx: float) -> dict[
         "equations": equations,
         "digits": {_label(trial, found): trial.digits for trial in found.trials},
         "interpolated": found.interpolated,
+        "time_column": series.header[0],
     }
+
+
+def _clock(series: Series) -> str:
+    if (name := series.header[0]) is None:
+        return "no column is taken for the times; --time names one\n"
+    unit = f" {UNITS[series.calendar.counted]}" if series.calendar else ""
+    column = f"column {name}" if name and series.header[1] else "the first column"
+    return f"the times are in {column}, and a step is {series.dt:.6g}{unit}\n"
 
 
 def _label(trial: Trial, found: Continuation) -> str:

@@ -13,6 +13,7 @@ def _forecast(add: Add) -> None:
     add("--steps", type=count, default=100, help="frames to forecast (default: 100)")
     add("--dt", type=positive, help="the time between frames (default: from the file, or 1)")
     add("--dx", type=positive, help="the distance between cells (default: from the file, or 1)")
+    add("--time", metavar="COLUMN", help="a table's column of times, or none (default: found)")
     file_options(add)
     add("--method", choices=METHODS, help="default: the one that best forecasts the last fifth")
     add(

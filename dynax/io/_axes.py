@@ -1,6 +1,6 @@
 """Find the movie among a file's arrays, and what each of its axes is."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -126,9 +126,15 @@ def coordinate_of(arrays: Arrays, letter: str, size: int) -> tuple[str, np.ndarr
     for name, array in arrays.items():
         is_named = name.lower() in AXIS_NAMES[letter] and _is_numeric(array)
         if is_named and array.size == size and size in array.shape:
-            unit = str(getattr(array, "attrs", {}).get("units", "")).partition(" ")[0]
-            return name, np.asarray(array, np.float64).ravel() * SECONDS.get(unit, 1)
+            return name, np.asarray(array, np.float64).ravel() * unit_of(
+                getattr(array, "attrs", {})
+            )
     return None
+
+
+def unit_of(attributes: Mapping[str, Any]) -> float:
+    """What a coordinate's values are multiplied by when they are read."""
+    return SECONDS.get(str(attributes.get("units", "")).partition(" ")[0], 1)
 
 
 def spacing_of(path: Path, coordinate: tuple[str, np.ndarray] | None, kept: slice) -> float | None:

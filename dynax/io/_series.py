@@ -3,23 +3,25 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Shaped
 
 from dynax._errors import InputError
-from dynax.io._axes import AXIS_NAMES, MOST_FIELDS, check_frames, coordinate_of
+from dynax.io._axes import AXIS_NAMES, MOST_FIELDS, check_frames, coordinate_of, unit_of
+from dynax.io._clock import Calendar, Times, grid_places, is_clock, named_clock, read_dates
 from dynax.io._formats import Arrays, naming_damage, open_arrays
 from dynax.io._recording import open_recording
 from dynax.io._table import open_table, read_table
 from dynax.io._write import write_fields
 
 TABLES = (".csv", ".tsv", ".txt", ".dat")
-JITTER = 0.02
-"""How far a time may lie off the even grid, as a share of its spacing."""
 
-Times = Float[np.ndarray, " time"]
+
+class Axis(NamedTuple):
+    values: np.ndarray
+    attributes: Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +38,23 @@ class Series:
     """The letter of each of the file's axes."""
     header: tuple[str | None, bool] = (None, True)
     """Of a table: the name of its column of times, and whether it names its columns at all."""
+    calendar: Calendar | None = None
+    """Of a table whose times are dates."""
+    axes: Mapping[int, Axis] = dataclasses.field(default_factory=dict)
+    """The coordinates that the file has, by their place in (time, *space)."""
 
-    def times_after(self, frames: int, dt: float) -> Times:
-        """From the file's own origin, if `dt` is the file's own spacing."""
-        last = dt * (self.count - 1)
+    def spaced(self, dt: float) -> "Series":
+        """It keeps the file's own origin and dates, if `dt` is the file's own spacing."""
         if self.last is not None and self.dt and np.isclose(dt, self.dt, rtol=1e-3):
-            last = self.last
-        return last + dt * np.arange(1, frames + 1)
+            return dataclasses.replace(self, dt=dt)
+        space = {place: axis for place, axis in self.axes.items() if place}
+        last = dt * (self.count - 1)
+        return dataclasses.replace(self, dt=dt, last=last, calendar=None, axes=space)
+
+    def times_after(self, frames: int) -> Times:
+        """Of a series that is `spaced`."""
+        assert self.last is not None and self.dt is not None
+        return self.last + self.dt * np.arange(1, frames + 1)
 
 
 def read_series(
@@ -51,14 +63,18 @@ def read_series(
     variable: str | None = None,
     axes: str | None = None,
     frames: slice | None = None,
+    time: str | None = None,
 ) -> Series:
     """Read a table with a row for each time, or any recording with all its fields.
 
-    Rows that are missing from a table's column of times become NaN. See `read_recording`.
+    Rows that are missing from a table's column of times become NaN. `time` names that column,
+    or is "none". See `read_recording`.
     """
     path = Path(path)
     if path.suffix.lower() in TABLES:
-        return _from_table(path, variable, axes, frames)
+        return _from_table(path, variable, axes, frames, time)
+    if time is not None:
+        raise InputError(f"{path} is no table, so it has no column for --time; leave that out")
     with open_arrays(path) as arrays, naming_damage(path, "a file of numbers", "save it again"):
         names = _series_in(arrays) if variable is None else [variable]
         if (
@@ -82,13 +98,17 @@ def read_series(
         values = movie[:]
     with open_arrays(path) as arrays:
         if times := coordinate_of(arrays, "t", movie.length):
-            _grid_places(path, times[0], times[1][movie.frames.start : movie.frames.stop])
+            grid_places(path, times[0], times[1][movie.frames.start : movie.frames.stop])
+        kept = ["t", *(axis for axis in "zyx" if axis in movie.layout)]
+        sizes = dict(zip(kept, (movie.length, *values.shape[2:]), strict=True))
+        axes_found = _axes(arrays, sizes)
     fields = values.shape[1]
     names = names if len(several) == fields else [movie.name] if fields == 1 else _numbered(fields)
     names = ["u"] if list(names) in ([path.stem], [path.name]) else names
     last = None if movie.start is None or movie.dt is None else movie.times(movie.dt)[-1]
     # Axes of one cell are kept, so that the output has them too.
-    return Series(values, tuple(names), movie.dt, movie.dx, last, movie.frames.stop, movie.order)
+    found = Series(values, tuple(names), movie.dt, movie.dx, last, movie.frames.stop, movie.order)
+    return dataclasses.replace(found, axes=axes_found)
 
 
 def write_series(
@@ -107,7 +127,8 @@ def write_series(
         columns = like.names if values.ndim == 2 else _numbered(values[0].size)
         table = pandas.DataFrame(values.reshape(len(values), -1), columns=list(columns))
         if like.header[0] is not None:
-            table.insert(0, like.header[0], times, allow_duplicates=True)
+            column = like.calendar.dates(times).astype(str) if like.calendar else times
+            table.insert(0, like.header[0], column, allow_duplicates=True)
         table.to_csv(
             path, sep="," if suffix == ".csv" else "\t", header=like.header[1], index=False
         )
@@ -123,6 +144,33 @@ def write_series(
         movies = {name.replace("/", " per "): movie for name, movie in movies.items()}
     options = {"dx": like.dx or 1.0, "attributes": attributes, "layout": like.order}
     write_fields(path, movies, times=times, **options, force=True)
+    if suffix == ".nc":
+        _label_axes(path, like, times)
+
+
+def _label_axes(path: Path, like: Series, times: Times) -> None:
+    """Give a netCDF file the coordinates and units of the one that was read."""
+    import h5netcdf
+
+    axes = dict(like.axes)
+    if like.calendar:
+        times = (like.calendar.dates(times) - np.datetime64("1970-01-01")) / np.timedelta64(1, "s")
+        axes[0] = Axis(times, {"units": "seconds since 1970-01-01"})
+    with h5netcdf.File(path, "r+") as file:
+        names = max((variable.dimensions for variable in file.variables.values()), key=len)
+        for place, (values, attributes) in axes.items():
+            file.variables[names[place]][:] = (values if place else times) / unit_of(attributes)
+            file.variables[names[place]].attrs.update(attributes)
+
+
+def _axes(arrays: Arrays, sizes: Mapping[str, int]) -> dict[int, Axis]:
+    axes = {}
+    for place, (letter, size) in enumerate(sizes.items()):
+        if found := coordinate_of(arrays, letter, size):
+            given = getattr(arrays[found[0]], "attrs", {})
+            kept = {name: given[name] for name in ("units", "calendar") if name in given}
+            axes[place] = Axis(found[1], kept)
+    return axes
 
 
 def _series_in(arrays: Arrays) -> list[str]:
@@ -140,26 +188,43 @@ def _series_in(arrays: Arrays) -> list[str]:
 def _from_vectors(path: Path, arrays: Arrays, names: list[str], frames: slice | None) -> Series:
     values = np.column_stack([np.ravel(arrays[name]) for name in names])
     order = "tf" if len(names) > 1 else "".join("tf"[n == 1] for n in arrays[names[0]].shape[:2])
-    return _on_grid(path, values, names, coordinate_of(arrays, "t", len(values)), frames, order)
+    found = _on_grid(path, values, names, coordinate_of(arrays, "t", len(values)), frames, order)
+    return dataclasses.replace(found, axes=_axes(arrays, {"t": len(values)}))
 
 
-def _from_table(path: Path, variable: str | None, axes: str | None, frames: slice | None) -> Series:
+def _from_table(
+    path: Path, variable: str | None, axes: str | None, frames: slice | None, clock: str | None
+) -> Series:
     source = open_table(path)
     table = read_table(source, missing=True)
-    has_header, time = table.attrs["has_header"], source.find(*AXIS_NAMES["t"])
-    if text := [name for name, kind in table.dtypes.items() if kind.kind != "f"]:
-        raise InputError(f"{path} has text in column {text[0]}; remove it, or write it as numbers")
+    has_header, names = table.attrs["has_header"], list(table.columns)
+    place = None if clock == "none" else source.require(clock) if clock else named_clock(source)
+    if place is not None and source.names[place] not in names:
+        raise InputError(f"{path} has nothing in column {source.names[place]}; fill or remove it")
+    time = None if place is None else names.index(source.names[place])
+    columns, calendar = [column.to_numpy() for _, column in table.items()], None
+    for i, column in enumerate(columns):
+        if column.dtype.kind == "f":
+            continue
+        if (
+            clock == "none"
+            or time not in (None, i)
+            or not (dates := read_dates(path, list(column)))
+        ):
+            raise InputError(
+                f"{path} has text in column {names[i]}; remove it, or write it as numbers, or the "
+                "times as dates such as 2020-01-31 or 2020-01-31T12:00, with no time zone"
+            )
+        time, (columns[i], calendar) = i, dates
+    values = np.column_stack(columns)
     if axes is not None and not axes.lower().startswith("t"):
-        values = table.to_numpy().T
-        return _on_grid(path, values, _numbered(values.shape[1]), None, frames, "ft")
-    names, values = list(table.columns), table.to_numpy()
-    if time is None and len(names) > 1:
-        steps = np.diff(values[:, 0])
-        is_unnamed = not (has_header and names[0])
-        is_clock = (steps > 0).all() and (is_unnamed or np.allclose(steps, steps[:1], rtol=JITTER))
-        time = 0 if is_clock and len(steps) else None
-    elif time is not None:
-        time = names.index(source.names[time])
+        return _on_grid(path, values.T, _numbered(len(values)), None, frames, "ft")
+    if time is None and clock is None and len(names) > 1:
+        # Times may follow a row index.
+        first = int(
+            has_header and not names[0] and len(names) > 2 and is_clock(names[1], values[:, 1])
+        )
+        time = first if is_clock(names[first] * has_header, values[:, first]) else None
     # A column without a name beside the times is a row index.
     kept = [i for i, name in enumerate(names) if i != time and name]
     kept = kept if variable is None else [names.index(source.names[source.require(variable)])]
@@ -167,7 +232,8 @@ def _from_table(path: Path, variable: str | None, axes: str | None, frames: slic
         raise InputError(f"{path} has nothing but times; add a column of values")
     times = None if time is None else (names[time] or "index", values[:, time])
     found = _on_grid(path, values[:, kept], [names[i] for i in kept], times, frames, "tf")
-    return dataclasses.replace(found, header=(None if time is None else names[time], has_header))
+    header = (None if time is None else names[time], has_header)
+    return dataclasses.replace(found, header=header, calendar=calendar)
 
 
 def _on_grid(
@@ -182,35 +248,12 @@ def _on_grid(
     values = values[kept]
     if times is None or len(values) < 2:
         return Series(values, tuple(names), None, None, None, kept.stop, order)
-    places, dt = _grid_places(path, times[0], times[1][kept])
+    places, dt = grid_places(path, times[0], times[1][kept])
     spaced = np.full((places[-1] + 1, len(names)), np.nan, np.result_type(values, np.float32))
     spaced[places] = values
     return Series(
         spaced, tuple(names), dt, None, times[1][kept][-1], kept.start + len(spaced), order
     )
-
-
-def _grid_places(path: Path, name: str, times: Times) -> tuple[np.ndarray, float]:
-    """Each time's place on an even grid, and its spacing."""
-    steps = np.diff(times)
-    if not (steps > 0).all():
-        raise InputError(
-            f"{path}: {name} does not increase after {times[np.argmin(steps > 0)]:g}; sort the "
-            "rows, and remove those that repeat a time or have none"
-        )
-    places = np.append(0, np.cumsum(np.round(steps / np.median(steps)))).astype(int)
-    dt = (times[-1] - times[0]) / places[-1]
-    slack = (
-        JITTER * dt
-        + np.spacing(np.float32(np.abs(times).max())) * (np.float32(times) == times).all()
-    )
-    is_even = np.abs(times[0] + dt * places - times).max() <= min(slack, dt / 4)
-    if not is_even or places[-1] > 10 * len(times):
-        raise InputError(
-            f"{path} is unevenly sampled: {name} advances by {steps.min():g} to {steps.max():g}; "
-            "resample it at one rate, with NaN in the gaps"
-        )
-    return places, float(dt)
 
 
 def _numbered(count: int) -> list[str]:
