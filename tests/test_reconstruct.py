@@ -95,7 +95,9 @@ def test_a_model_is_a_pure_function(restorer, unseen):
     assert np.isfinite(gradient).all() and np.any(gradient)
 
 
-@pytest.mark.parametrize("folder", sorted(STORED.glob("*/*")), ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder", sorted(STORED.glob("format-*/*")), ids=lambda folder: folder.name
+)
 def test_models_of_every_released_format_give_their_stored_results(folder):
     with np.load(folder / "example.npz") as example:
         found = reconstruct.load(folder)(example["movie"])
