@@ -85,7 +85,7 @@ def compare(name: str, cases: Sequence[Case], effort: Effort, method: str | None
                     curves[label][LABELS[own]] = (times[::10], np.median(errors, axis=0)[::10])
                     if condition == "float64" and own != "persistence" and not is_quick:
                         free[own] = {"label": LABELS[own], **_free_run(model, data)}
-                    if own == "polynomial" or (own, condition) == ("hybrid", "noise"):
+                    if own == "polynomial" or (own, condition) == (method, "noise"):
                         checked = min(frames, case.frames_in(1.5 * horizons[row][own] + 1))
                         found = _intervals(model, case, data, min(checked, effort.training // 2))
                         trust[f"{own}_{condition}"] = {"label": f"{LABELS[own]}, {label}", **found}
