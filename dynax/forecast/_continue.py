@@ -90,7 +90,7 @@ def continue_series(
     with tqdm(disable=not progress, leave=False, bar_format="{desc} [{elapsed}]") as bar:
         for name, shape in contest.worth_trying(method):
             bar.set_description_str(f"trying {name}")
-            contest.enter(name, shape)
+            contest.enter(name, shape, briefly=method is None)
         bar.set_description_str("forecasting")
         chosen, model, past = contest.winner()
         held_out = contest.held_out(chosen.shape, model)
@@ -192,9 +192,10 @@ class _Contest:
             yield "neural", usual
             yield "hybrid", usual
 
-    def enter(self, method: Method, shape: Shape) -> None:
+    def enter(self, method: Method, shape: Shape, briefly: bool) -> None:
         try:
-            model = fit(method, _as(shape, self.training), self.dt, self.periodic, self.key)
+            runs = _as(shape, self.training)
+            model = fit(method, runs, self.dt, self.periodic, self.key, briefly=briefly)
             held_out = self.held_out(shape, model)
             stretches = windows(held_out, model.history + self.leads, self.starts(12))
         except (InputError, SimulationError) as error:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from jaxtyping import PRNGKeyArray
 
@@ -20,12 +20,19 @@ Method = Literal[
 ]
 
 WEIGHTS, MOST_UNITS, LEAST_UNITS = 480, 40, 8
+BRIEF_STEPS = 100
 
 
 def fit(
-    method: Method, runs: Sequence[Run], dt: float, periodic: bool | None, key: PRNGKeyArray
+    method: Method,
+    runs: Sequence[Run],
+    dt: float,
+    periodic: bool | None,
+    key: PRNGKeyArray,
+    *,
+    briefly: bool = False,
 ) -> AbstractForecaster:
-    """With the method's defaults."""
+    """With the method's defaults; or `briefly`, with less of the slowest training."""
     match method:
         case "persistence":
             return fit_persistence(runs, dt)
@@ -43,5 +50,6 @@ def fit(
         case "koopman" | "hybrid":
             periodic = looks_periodic(runs) if periodic is None else periodic
             latent = "linear" if method == "koopman" else "ecrf"
-            return fit_hybrid(runs, dt, periodic=periodic, latent=latent, key=key)
+            effort: dict[str, Any] = {"steps": BRIEF_STEPS} if briefly else {}
+            return fit_hybrid(runs, dt, periodic=periodic, latent=latent, key=key, **effort)
     raise InputError(f"there is no forecasting method {method!r}")
