@@ -145,8 +145,8 @@ def theirs(problem: Problem) -> Job:
 
 
 PROBLEMS = {
-    "pendulum": Problem(pendulum, 2, True, 0.05, 0, 0.002, 16, 0.0005, 4, 1024),
-    "lorenz": Problem(lorenz, 3, False, 0.01, 20, 0.002, 24, 0.02, 3, 2048),
+    "pendulum": Problem(pendulum, 2, True, 0.05, 0, 0.002, 16, 0.002, 4, 1024),
+    "lorenz": Problem(lorenz, 3, False, 0.01, 20, 0.002, 24, 0.04, 3, 2048),
 }
 CASES = [
     Case(
