@@ -82,7 +82,7 @@ def _is_coplanar(points: np.ndarray, pixels: np.ndarray) -> bool:
         return thickness < THIN
     # A thin target's depth is real if it explains most of what a cubic in the plane leaves.
     own = _principal_coordinates(points)
-    plane = np.polynomial.polynomial.polyvander2d(*own.T[:2], [3, 3])
+    plane = np.polynomial.polynomial.polyvander2d(own[:, 0], own[:, 1], [3, 3])
     plane = plane[:, np.indices((4, 4)).sum(0).ravel() <= 3]
     deep = np.hstack([plane, own[:, 2:] * np.column_stack([np.ones(len(own)), own[:, :2]])])
     without, with_depth = (
