@@ -84,7 +84,8 @@ def test_energy_changes_only_by_friction(momenta, separable, float64):
 
 @pytest.mark.parametrize("axes", [2, 3])
 def test_a_divergence_free_field_has_none(axes, float64):
-    slopes = eqx.filter_jit(jax.jacfwd(drawn("divergence-free", axes).vector_field))
+    model = drawn("divergence-free", axes)
+    slopes = jax.jit(jax.jacfwd(lambda x: model.vector_field(x)))
     found = np.asarray(slopes(np.linspace(-0.4, 0.7, axes)))
     assert abs(np.trace(found)) < 1e-12 < np.abs(np.diag(found)).min()
 
