@@ -11,7 +11,14 @@ from dynax.core._parameters import (
     replace_parameters,
     require_positive,
 )
-from dynax.core._precision import cast_floats, float_dtype, is_traced, keeps_precision, precision_of
+from dynax.core._precision import (
+    cast_floats,
+    float_dtype,
+    is_traced,
+    keeps_precision,
+    on_host,
+    precision_of,
+)
 from dynax.core._simulate import Run, require_count, simulate, stream, which_path
 from dynax.core._status import (
     NO_BAD_STEP,
@@ -44,6 +51,7 @@ __all__ = [
     "get_parameters",
     "is_traced",
     "keeps_precision",
+    "on_host",
     "optional_parameter",
     "parameter",
     "precision_of",

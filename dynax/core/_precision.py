@@ -41,6 +41,11 @@ def cast_floats(tree: Tree, dtype: np.dtype) -> Tree:
     return jax.tree.map(cast, tree)
 
 
+def on_host(model: Tree) -> Tree:
+    """As in a loaded model, float64 stays NumPy's until it meets data."""
+    return jax.tree.map(lambda x: np.asarray(x) if x.dtype == np.float64 else x, model)
+
+
 def precision_of(data: PyTree, *others: PyTree) -> contextlib.AbstractContextManager:
     """A context in which JAX keeps the precision of `data`, which is used with `others`."""
     is_double = any(getattr(leaf, "dtype", None) == np.float64 for leaf in jax.tree.leaves(data))

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, PyTree
 
+from dynax.training import count_examples
+
 
 class Chunks(NamedTuple):
     pieces: list[PyTree]
@@ -16,7 +18,7 @@ class Chunks(NamedTuple):
 
 
 def chunks(examples: PyTree, size: int) -> Chunks:
-    count = len(jax.tree.leaves(examples)[0])
+    count = count_examples(examples)
     places = np.resize(np.arange(count), (math.ceil(count / size), size))
     pieces = [jax.tree.map(lambda x, own=own: x[own], examples) for own in places]
     return Chunks(jax.device_put(pieces), count)

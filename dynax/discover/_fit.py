@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from dynax._errors import InputError
-from dynax.core import precision_of, require_count, require_positive
+from dynax.core import on_host, precision_of, require_count, require_positive
 from dynax.discover._build import EQUATIONS, ORDERS, blank_structure, sized_model
 from dynax.discover._chunks import Chunks, chunks, in_chunks
 from dynax.discover._descent import RateLoss, WindowLoss, descend
@@ -188,11 +188,6 @@ def _miss(model: NeuralODE, windows: Chunks) -> float:
     """In standard deviations of the data."""
     missed = in_chunks(functools.partial(window_columns, model), windows)[..., 0]
     return float(np.sqrt(np.mean(missed**2)))
-
-
-def on_host(model: NeuralODE) -> NeuralODE:
-    """As in a loaded model, float64 stays NumPy's until it meets data."""
-    return jax.tree.map(lambda x: np.asarray(x) if x.dtype == np.float64 else x, model)
 
 
 def order_of(structure: str | AbstractODE, data: Trajectories) -> int:

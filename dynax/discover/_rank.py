@@ -8,11 +8,11 @@ from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
 from dynax._errors import InputError
-from dynax.core import precision_of
+from dynax.core import on_host, precision_of
 from dynax.discover._build import EQUATIONS, ORDERS
 from dynax.discover._distil import formulas, with_more_terms
 from dynax.discover._examples import Examples
-from dynax.discover._fit import SHOTS, Target, on_host, order_of, trained, untrained
+from dynax.discover._fit import SHOTS, Target, order_of, trained, untrained
 from dynax.discover._judge import Candidate, Judge, held_out_course, split
 from dynax.discover._model import NeuralODE
 from dynax.discover._motion import Motion

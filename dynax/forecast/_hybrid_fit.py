@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from dynax._errors import InputError
-from dynax.core import cast_floats, precision_of, require_count, require_positive
+from dynax.core import cast_floats, on_host, precision_of, require_count, require_positive
 from dynax.forecast._hybrid import Hybrid
 from dynax.forecast._hybrid_judge import best_of
 from dynax.forecast._hybrid_layout import Layout, as_masks, check_grid, sized
@@ -152,8 +152,7 @@ def fit_hybrid(
                 history, min(GLIMPSE, reach(data.training, 0) // 2, reach(data.held_out, 0))
             )
             model = trainer.reader(model, seen, glimpse, phases.reader)
-    # As in a loaded model, float64 stays NumPy's until it meets data.
-    return jax.tree.map(lambda x: np.asarray(x) if x.dtype == np.float64 else x, model)
+    return on_host(model)
 
 
 def _phases(steps: int | Phases) -> Phases:
