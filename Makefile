@@ -8,7 +8,7 @@ TESTS ?= tests
 CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
 	| awk -F, '/^[0-9]/ { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5) ? ",cuda13" : ",cuda12"; exit }')
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint docs bench
 
 install: $(VENV)/installed-test
 
@@ -16,13 +16,18 @@ demo: install
 	$(VENV)/bin/dynax demo --force
 
 test: install
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(VENV)/bin/pytest -q -n 2 --dist worksteal $(TESTS)
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(VENV)/bin/pytest -q -n 2 --dist worksteal \
+		--ignore tests/test_docs.py $(TESTS)
 
 lint: install $(VENV)/installed-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/pyright --pythonpath $(VENV)/bin/python
 	$(VENV)/bin/lint-imports
+
+docs: install $(VENV)/installed-docs
+	$(VENV)/bin/mkdocs build --strict
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(VENV)/bin/pytest -q -n 2 --dist worksteal tests/test_docs.py
 
 PEERS := finitewave openlpt
 bench: install $(VENV)/installed-bench $(PEERS:%=$(VENV)-%/installed)

@@ -2,14 +2,8 @@ site_name: dynax
 strict: true
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 
-theme:
-  name: material
-  font: false
-  features: [content.code.copy]
-
-markdown_extensions:
-  - pymdownx.superfences
-  - toc: {permalink: true}
+theme: readthedocs
+extra_css: [style.css]
 
 plugins:
   - search

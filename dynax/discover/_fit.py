@@ -75,7 +75,8 @@ def fit(
             the other. Random walks and the thesis's setting use derivatives alone.
         separable: Whether an energy is a kinetic part of p plus a potential of q.
         momenta: Learn q' too, even where a measured p looks like the velocity.
-        width, depth: The networks' hidden layers.
+        width: The units in each hidden layer of the networks.
+        depth: How many such layers.
         window: The solver's steps in each stretch that is shot.
         step: The longest of those steps. By default it resolves the fastest motion.
         adjoint: Train by gradient descent, through Diffrax with this adjoint. By default up to

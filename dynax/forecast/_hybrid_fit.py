@@ -83,9 +83,11 @@ def fit_hybrid(
         degree: The most base features in an induced one.
         drafts: The most times that a fit's forecast becomes a factor in the next one's products.
         states: The eCRF's hidden states.
-        width, depth: The channels and the residual blocks of the networks.
+        width: The channels of the networks.
+        depth: Their residual blocks.
         rollout: The steps in the closed loop of end-to-end training.
-        batch, learning_rate: Of the optimiser.
+        batch: The examples in each step of the optimiser.
+        learning_rate: Of the optimiser.
         augment: `augment(frames, key)` applies a random symmetry to a window for training.
         progress: Show a progress bar for each phase.
     """

@@ -60,7 +60,8 @@ def fit_ecrf(
 
     Args:
         ecrf: Gives the base features, the rings and any draft.
-        pasts, targets: Examples of x and y.
+        pasts: Examples of x.
+        targets: The y of each.
         context: Static channels.
         products: The most features to induce.
         degree: The most base features in one of them.

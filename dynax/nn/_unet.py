@@ -49,7 +49,8 @@ class UNet(Layer):
     """A residual U-Net for frames of any size, over 1 to 3 axes. Its output starts at zero.
 
     Args:
-        inputs, outputs: The numbers of channels.
+        inputs: The channels that it reads.
+        outputs: The channels that it gives.
         widths: The channels of each level. Each is half as fine as the last.
         blocks: The residual blocks of each level, on the way down and again on the way up.
         patch: The cells a side that the first level holds in one; nothing is averaged away.

@@ -62,8 +62,8 @@ def pairs(
     """Your own measurements with what they should give, frame for frame. NaN is missing.
 
     Args:
-        inputs, targets: A movie each, or lists with one per run. The targets may be finer by a
-            whole factor.
+        inputs: A movie, or a list with one per run.
+        targets: Likewise. They may be finer by a whole factor.
         dimensions: The axes of space. By default all but the first, so there is one field.
         window: The frames that the model sees: by default five of a movie, or one of a series
             of unrelated images.
