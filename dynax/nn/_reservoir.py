@@ -91,7 +91,8 @@ def _draw(key: PRNGKeyArray, inputs: int, units: int, links: int) -> tuple[Array
     # One draw for everything, because each call of the generator is slow to compile.
     values = jax.random.uniform(key, (groups * links, 2 + inputs + links), minval=-0.5, maxval=0.5)
     lots, bias, input_weights = values[:units, 0], values[:units, 1], values[:units, 2:-links]
-    sources = jnp.resize(jnp.argsort(lots), (groups, links))
+    # int32 in either mode, so that a reservoir drawn in float64 also runs outside it.
+    sources = jnp.resize(jnp.argsort(lots), (groups, links)).astype(jnp.int32)
     weights = values[:, -links:].reshape(groups, links, links)
     # Every unit reads some unit, so the graph has a cycle and the radius is not zero.
     radius = jnp.abs(jnp.linalg.eigvals(_full(sources, weights, units))).max()
