@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         tracking,
         training,
     )
+    from dynax._storage import load, save
     from dynax.assimilation import Fit, assimilate
     from dynax.core import Run, Stepper, ensemble, simulate, stream, which_path
 
@@ -46,10 +47,12 @@ __all__ = [
     "feedback",
     "forecast",
     "io",
+    "load",
     "nn",
     "observe",
     "plot",
     "reconstruct",
+    "save",
     "simulate",
     "stencil",
     "stream",
@@ -63,6 +66,8 @@ __all__ = [
 _HOMES = {
     "Fit": "assimilation",
     "assimilate": "assimilation",
+    "load": "_storage",
+    "save": "_storage",
     "Run": "core",
     "Stepper": "core",
     "ensemble": "core",
