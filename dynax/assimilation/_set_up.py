@@ -13,10 +13,12 @@ from dynax._errors import InputError
 from dynax.assimilation._problem import Frames, Model, Problem, grid_fields, grid_system
 from dynax.core import (
     Stepper,
+    bytes_of,
     cast_floats,
     get_parameters,
     is_traced,
     require_count,
+    require_memory,
     require_stable,
 )
 from dynax.observe import Chain, Observer
@@ -50,6 +52,8 @@ def set_up(
         )
     if not is_traced((model, state)):
         require_stable(model.system, state)
+        needed = 2 * bytes_of(frames) + len(frames) * bytes_of(state)
+        require_memory(needed, f"a fit to {len(frames)} frames", "use fewer frames or pixels")
 
     if parameters is None:
         parameters = getattr(system, "free_parameters", ())

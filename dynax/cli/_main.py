@@ -5,6 +5,7 @@ import importlib
 import json
 import math
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from dynax.cli._parser import build_parser
 
 BAD_INPUT, INTERRUPTED = 2, 130
 CACHE_BYTES = 2**28
+OUT_OF_MEMORY = re.compile("resource.exhausted|out.of.memory|allocate memory", re.IGNORECASE)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,10 +31,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         results, text = importlib.import_module(f"dynax.cli._{options.command}").run(options)
     except (InputError, SimulationError, OSError) as error:
         return _fail(str(error))
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "memory" not in str(error).lower():
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
             raise
-        return _fail("this does not fit in memory; use a smaller grid or fewer frames")
+        cause = str(error).strip().partition("\n")[0][:160] or "an allocation failed"
+        return _fail(f"memory ran out ({cause}); use a smaller grid or scale, or fewer frames")
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
     print(json.dumps(_finite(results)) if options.json else text)

@@ -16,7 +16,8 @@ from dynax import io, plot
 from dynax._errors import InputError
 from dynax.cli._anatomy import describe_anatomy, grid_of, read_maps, starting_state, with_anatomy
 from dynax.cli._systems import build_system
-from dynax.core import simulate, stream, which_path
+from dynax.core import bytes_of, require_memory, simulate, stream, which_path
+from dynax.systems import AbstractSystem, CylinderFlow
 
 PREVIEW_FRAMES = 200
 PREVIEW_WIDTH = 600
@@ -32,6 +33,8 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     every = options.every or next((n for n in range(most, most // 2, -1) if steps % n == 0), most)
     maps = read_maps(options, system)
     shape = tuple(options.shape or grid_of(maps) or system.default_shape)
+    dtype = np.float64 if options.float64 else np.float32
+    _require_room(system, shape, dtype)
     end = float(system.dt) * (options.transient + steps)
     system = with_anatomy(system, options, maps, shape, end)
     if options.movie and (options.movie.suffix.lower() != ".gif" or len(shape) < 2):
@@ -50,7 +53,6 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         jax.enable_x64(options.float64),
         io.new_files(*targets.values(), force=options.force) as drafts,
     ):
-        dtype = np.float64 if options.float64 else np.float32
         state = starting_state(system, jax.random.key(options.seed), shape, dtype)
         available = list(system.outputs(state))
         names = list(dict.fromkeys(options.fields or available))
@@ -117,6 +119,18 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     )
     found = {"fields": names, "shape": list(shape), "records": len(times)}
     return results | found | record | {"path": path.name, "path_reason": path.reason}, text
+
+
+def _require_room(system: AbstractSystem, shape: tuple[int, ...], dtype: Any) -> None:
+    """Records go to the file, but the first state, the present one and the next are held."""
+    system.check_shape(shape)
+    if isinstance(system, CylinderFlow):  # its resting state would draw the obstacle first
+        state = jax.ShapeDtypeStruct((9, *shape), dtype)
+    else:
+        with jax.enable_x64(dtype == np.float64):
+            state = jax.eval_shape(lambda: system.rest_state(shape, dtype))
+    job = f"a grid of {'×'.join(map(str, shape))}"
+    require_memory(3 * bytes_of(state), job, "choose a smaller --shape")
 
 
 def _thumbnails(frames: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from dynax import io, plot, tracking
 from dynax._errors import InputError
 from dynax.cli._inputs import about
-from dynax.cli._track_files import FIGURE_ROWS, job_by_frame, outputs, summary
+from dynax.cli._track_files import FIGURE_ROWS, job_by_frame, outputs, require_room, summary
 
 SAMPLES, BACKGROUND_SAMPLES = 3, 25
 
@@ -29,6 +29,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     with io.open_frames(
         options.images, variable=options.variable, axes=options.axes, frames=options.frames
     ) as frames:
+        require_room([frames])
         mask = _read_mask(options, frames.shape)
         others = [options.mask] if options.mask else []
         out, figure = outputs(options, source.stem, [*frames.files, *others])

@@ -1,5 +1,6 @@
 """The outputs that `dynax track` and `dynax link` share."""
 
+import math
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from dynax import io
 from dynax._errors import InputError
 from dynax.cli._inputs import protect
+from dynax.core import require_memory
 
 FIGURE_ROWS = 500_000
 """The figure shows the first frames only, so that its memory is bounded too."""
@@ -22,6 +24,12 @@ def outputs(options: Namespace, name: str, inputs: Iterable[Path]) -> tuple[Path
     protect(inputs, out, figure)
     io.require_free(out, figure, force=options.force)
     return out, figure
+
+
+def require_room(cameras: Sequence[io.Frames]) -> None:
+    """Frames are taken one at a time, but each in floats, and again filtered."""
+    needed = 2 * 4 * sum(math.prod(frames.shape) for frames in cameras)
+    require_memory(needed, "tracking in one frame", "crop the images", platform="cpu")
 
 
 def job(options: Namespace, inputs: Iterable[Path]) -> str:

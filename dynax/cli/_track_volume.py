@@ -14,7 +14,7 @@ from dynax import io, plot
 from dynax._errors import InputError
 from dynax.cameras import load_camera
 from dynax.cli._inputs import about
-from dynax.cli._track_files import FIGURE_ROWS, job_by_frame, outputs, summary
+from dynax.cli._track_files import FIGURE_ROWS, job_by_frame, outputs, require_room, summary
 from dynax.tracking import volume
 
 
@@ -47,6 +47,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
     cameras = [load_camera(path) for path in options.cameras]
     with contextlib.ExitStack() as stack:
         views = _open_views(options, stack)
+        require_room(views.cameras)
         mask = _read_masks(options, views)
         others = [*options.cameras, *([options.mask] if options.mask else [])]
         inputs = [*(file for frames in views.cameras for file in frames.files), *others]

@@ -1,6 +1,7 @@
 """The stepper interface, and the one loop that runs every stepper."""
 
 from dynax.core._devices import DEVICE_AXIS, device_mesh, ensemble
+from dynax.core._memory import bytes_of, require_memory
 from dynax.core._parameters import (
     Parameter,
     as_parameter,
@@ -44,6 +45,7 @@ __all__ = [
     "as_parameter",
     "as_parameters",
     "blow_up_error",
+    "bytes_of",
     "cast_floats",
     "device_mesh",
     "ensemble",
@@ -58,6 +60,7 @@ __all__ = [
     "raise_if",
     "replace_parameters",
     "require_count",
+    "require_memory",
     "require_positive",
     "require_stable",
     "scan_steps",

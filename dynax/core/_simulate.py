@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from dynax._errors import InputError
-from dynax.core._precision import cast_floats, float_dtype, precision_of
+from dynax.core._memory import bytes_of, require_memory
+from dynax.core._precision import cast_floats, float_dtype, is_traced, precision_of
 from dynax.core._schedule import Clock, roll_out
 from dynax.core._status import (
     NO_BAD_STEP,
@@ -23,6 +24,9 @@ from dynax.core._status import (
 from dynax.core._stepper import Adjoint, Loop, Path, Stepper
 
 Observe = Callable[[PyTree], PyTree]
+
+SMALL_RUN = 2**28
+"""Bytes of states, below which tracing the observer to size its records is not worth the time."""
 
 
 class Run(eqx.Module):
@@ -73,6 +77,7 @@ def simulate(
         raise InputError("a key draws an observer's noise; pass one from dynax.observe with it")
     with precision_of(state, system, observe, t0):
         state = _checked(system, state)
+        _require_room(system, state, observe, steps // every + include_start)
         if throw:
             unstable, limit = _stability(system, state)
             state = raise_if(state, unstable, unstable_error, system.dt, limit)
@@ -104,8 +109,7 @@ def stream(
         unstable, limit = _stability(system, state)
         raise_if(None, unstable, unstable_error, system.dt, limit)
         start = jnp.asarray(t0, float_dtype(state))
-        record = jax.eval_shape(lambda state: observe(state) if observe else state, state)
-    record_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(record))
+        record_bytes = _record_bytes(state, observe)
     records = steps // every
     most = max(1, min(chunk_bytes // record_bytes, records // 20))
     per_chunk = next((n for n in range(most, most // 2, -1) if records % n == 0), most)
@@ -149,6 +153,24 @@ def _checked(system: Stepper, state: PyTree[ArrayLike]) -> PyTree[Array]:
     state = jax.tree.map(jnp.asarray, state)
     system.check_state(state)
     return state
+
+
+def _record_bytes(state: PyTree[Array], observe: Observe | None) -> int:
+    return bytes_of(jax.eval_shape(lambda state: observe(state) if observe else state, state))
+
+
+def _require_room(
+    system: Stepper, state: PyTree[Array], observe: Observe | None, records: int
+) -> None:
+    """Within a transformation, records that are not used may never be stored."""
+    if records * bytes_of(state) < SMALL_RUN or is_traced((system, state, observe)):
+        return
+    require_memory(
+        bytes_of(state) + records * _record_bytes(state, observe),
+        f"a run with {records} records",
+        "record less with `every` or `observe`, or take it in pieces with dynax.stream",
+        platform=next(iter(jax.tree.leaves(state)[0].devices())).platform,
+    )
 
 
 @eqx.filter_jit

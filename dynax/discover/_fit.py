@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from dynax._errors import InputError
-from dynax.core import on_host, precision_of, require_count, require_positive
+from dynax.core import on_host, precision_of, require_count, require_memory, require_positive
 from dynax.discover._build import EQUATIONS, ORDERS, blank_structure, sized_model
 from dynax.discover._chunks import Chunks, chunks, in_chunks
 from dynax.discover._descent import RateLoss, WindowLoss, descend
@@ -119,6 +119,10 @@ def untrained(
         width=require_count("width", width),
         depth=require_count("depth", 2 + is_thesis if depth is None else depth),
     )
+    if isinstance(structure, str):
+        weights = (layout.depth - 1) * layout.width**2
+        job = f"training a network of width {layout.width}"
+        require_memory(3 * 4 * weights, job, "choose a smaller width")
     law: AbstractStructure = (
         blank_structure(layout, key) if isinstance(structure, str) else Equations(structure)
     )

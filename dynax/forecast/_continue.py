@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from tqdm import tqdm
 
 from dynax._errors import InputError, SimulationError
-from dynax.core import require_count, require_positive
+from dynax.core import require_count, require_memory, require_positive
 from dynax.forecast._ensemble import Ensemble, Forecast, calibrate
 from dynax.forecast._forecaster import AbstractForecaster
 from dynax.forecast._gaps import bridged, recent_past
@@ -85,6 +85,9 @@ def continue_series(
     if method not in (None, *get_args(Method)):
         raise InputError(f"the methods are {', '.join(get_args(Method))}, not {method!r}")
     given, is_outside = _checked(series)
+    needed = given.nbytes + 3 * frames * given[0].nbytes
+    job = f"a forecast of {frames} frames, with its intervals,"
+    require_memory(needed, job, "ask for fewer", platform="cpu")
     filled = bridged(given)
     contest = _Contest(filled, is_outside, dt, frames, periodic, key)
     with tqdm(disable=not progress, leave=False, bar_format="{desc} [{elapsed}]") as bar:

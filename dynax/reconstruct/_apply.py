@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from dynax._errors import InputError
-from dynax.core import keeps_precision
+from dynax.core import keeps_precision, require_memory
 from dynax.reconstruct._frames import (
     Frames,
     Rescaled,
@@ -130,6 +130,8 @@ def apply(
             f"the pixels are {dx:g} apart, but the model reads pixels {own:g} apart; train it for "
             "this spacing, or give the spacing in the model's units with --dx"
         )
+    needed = 4 * math.prod(movie.shape[2:]) * (task.channels + len(task.inputs))
+    require_memory(needed, "reconstructing one frame", "cut the frames into tiles")
     stride = _stride(model, dt)
     frames = model.frames_for(movie.shape[0], stride)
     if stride > 1 and stride * (len(task.offsets) - 1) >= movie.shape[0]:

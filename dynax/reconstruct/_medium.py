@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from dynax._errors import InputError
-from dynax.core import require_count, simulate
+from dynax.core import require_count, require_memory, simulate
 from dynax.reconstruct._plan import Scale
 from dynax.reconstruct._random_runs import (
     MOST_ATTEMPTS,
@@ -86,6 +86,9 @@ class Medium:
         """Those of one pool. Each split has its own random starts."""
         first = int(pool * self.fresh)
         numbers = range(first, first + self.held) if split == "training" else range(self.unseen)
+        states = len(numbers) * (self.targets if split == "training" else 1)
+        needed = 4 * states * len(self.system.fields) * math.prod(self.shape)
+        require_memory(needed, f"simulating the {split} data", "use a smaller shape or scale")
         if self.reach is not None:
             reach = max(reach[0], self.reach[0]), max(reach[1], self.reach[1])
         wanted: list[tuple[Split, int, tuple[int, int]]] = [

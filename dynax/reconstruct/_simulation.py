@@ -1,6 +1,7 @@
 """Runs of a simulator, as training data."""
 
 import dataclasses
+import math
 
 import equinox as eqx
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from dynax._errors import InputError
-from dynax.core import require_count, simulate
+from dynax.core import require_count, require_memory, simulate
 from dynax.reconstruct._plan import Scale
 from dynax.reconstruct._random_runs import (
     MOST_ATTEMPTS,
@@ -78,6 +79,8 @@ class Simulation:
                 min(frames, max(frames // 4, self.least_frames)),
                 min(count, self.unseen),
             )
+        needed = 4 * count * frames * len(names) * math.prod(self.shape)
+        require_memory(needed, f"simulating the {split} data", "use a smaller shape or scale")
         kept: list[Array] = []
         for attempt in range(MOST_ATTEMPTS * count):
             number = (draw * MOST_ATTEMPTS * count + attempt) * len(SPLITS) + SPLITS.index(split)
