@@ -40,6 +40,7 @@ nav:
   - Discover: discover.md
   - Scale out: scale-out.md
   - commands.md
+  - files.md
   - results.md
   - departures.md
   - architecture.md

@@ -1,15 +1,24 @@
+import hashlib
+import json
+import pickle
+from pathlib import Path
+
 import h5py
+import imagecodecs
 import imageio.v3
 import numpy as np
+import pandas
 import pytest
 import scipy.io
 import tifffile
 import xarray
 
 import dynax
-from dynax.io import new_files, read_recording, write_fields
+from dynax.io import new_files, read_recording, read_series, write_fields
 
 MOVIE = np.random.default_rng(0).integers(0, 60000, (12, 5, 7), np.uint16)
+SCENE = np.random.default_rng(1).random((7, 5))
+GREY = (MOVIE // 256).astype(np.uint8)
 
 
 def save_hdf5(path):
@@ -23,7 +32,18 @@ def save_pages(path):
         tifffile.imwrite(path, frame, append=True)
 
 
+def save_matlab_73(path):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file["movie"], file["t"] = MOVIE.transpose(0, 2, 1), np.arange(12.0)[None]
+        file["movie"].attrs["MATLAB_class"] = np.bytes_("uint16")
+        file["t"].attrs["MATLAB_class"] = np.bytes_("double")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
 SAVERS = {
+    "73.mat": save_matlab_73,
+    "lzw.tif": lambda path: tifffile.imwrite(path, MOVIE, compression="lzw"),
     "a.npy": lambda path: np.save(path, MOVIE),
     "a.npz": lambda path: np.savez_compressed(path, movie=MOVIE, rate=1000),
     "a.mat": lambda path: scipy.io.savemat(path, {"data": {"movie": MOVIE, "note": "text"}}),
@@ -72,9 +92,8 @@ def test_frames_are_read_in_natural_order_among_other_files(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 def test_colour_frames_become_grey(suffix, tmp_path):
-    grey = (MOVIE // 256).astype(np.uint8)
-    save_frames(tmp_path, np.stack([grey, grey, grey, np.full_like(grey, 255)], axis=-1), suffix)
-    np.testing.assert_array_equal(read_recording(tmp_path).values, grey)
+    save_frames(tmp_path, np.stack([GREY, GREY, GREY, np.full_like(GREY, 255)], axis=-1), suffix)
+    np.testing.assert_array_equal(read_recording(tmp_path).values, GREY)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +149,12 @@ def test_axes_come_from_the_option_or_the_files_own_vectors(tmp_path):
         ({"u": MOVIE}, {"variable": "v", "fields": ("u", "v")}, "no movie named 'v'"),
         ({"a": MOVIE * 1j}, {}, "no real-valued array"),
         ({"a": np.zeros((0, 4, 4))}, {}, "no real-valued array"),
-        ({"a": np.array([{}, {}])}, {}, "cannot be read"),
+        ({"a": MOVIE[:5].T.copy()[:5].repeat(2, -1)}, {}, "yxt for time last"),
+        ({"a": np.ones((12, 9, 12)), "t": np.arange(12)}, {}, "yxt for time last"),
+        ({"a": 9 * SCENE[..., None] + MOVIE.T / 6e4}, {}, "yxt for time last"),
+        ({"a": np.ones((9, 16, 20, 3))}, {}, "tyxc for colour"),
+        ({"a": np.ones((16, 20, 3, 9))}, {}, "tyxc for colour"),
+        ({"a": MOVIE}, {"axes": "txc"}, "7 entries along c"),
         ({"a": MOVIE, "t": np.arange(12) ** 2}, {}, "unevenly spaced t"),
     ],
 )
@@ -181,3 +205,102 @@ def test_one_number_in_the_names_orders_the_frames(tmp_path):
     imageio.v3.imwrite(tmp_path / "cam2_t0.0.png", MOVIE[0])
     with pytest.raises(dynax.InputError, match="one channel or camera"):
         read_recording(tmp_path)
+
+
+def test_colour_keeps_its_16_bits_in_png_and_in_arrays(tmp_path):
+    colour = np.stack([MOVIE] * 3, axis=-1)
+    for index, frame in enumerate(colour):
+        (tmp_path / f"{index}.png").write_bytes(imagecodecs.png_encode(frame))
+    np.testing.assert_array_equal(read_recording(tmp_path).values, MOVIE, strict=True)
+    np.save(tmp_path / "a.npy", colour.transpose(1, 2, 3, 0))
+    found = read_recording(tmp_path / "a.npy", axes="yxct", frames=slice(2, 5))
+    np.testing.assert_array_equal(found.values, MOVIE[2:5], strict=True)
+
+
+SHIFTED = np.tile(np.roll(np.arange(256, dtype=np.uint16), 9) * 257, (3, 1))
+
+
+@pytest.mark.parametrize(
+    ("stored", "options"),
+    [
+        (GREY + np.uint8(9), {"photometric": "palette", "colormap": SHIFTED}),
+        (GREY, {"imagej": True, "colormap": SHIFTED}),
+        (255 - GREY, {"photometric": "miniswhite"}),
+        (np.stack([GREY] * 3, 1), {"photometric": "rgb", "planarconfig": "separate"}),
+    ],
+)
+def test_a_tiffs_values_are_the_grey_levels_that_they_stand_for(stored, options, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", stored, **options)
+    np.testing.assert_array_equal(read_recording(tmp_path / "a.tif").values, GREY, strict=True)
+
+
+def test_time_is_found_by_the_files_own_labels(tmp_path):
+    last, dates = MOVIE.transpose(1, 2, 0), pandas.date_range("2020", periods=12)
+    xarray.Dataset({"m": (("a", "b", "day"), last)}, {"day": dates}).to_netcdf(tmp_path / "a.nc")
+    scipy.io.savemat(tmp_path / "a.mat", {"run": {"m": last, "t": np.arange(12)}})
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("m", data=last).dims[2].label = "time"
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(read_recording(path).values, MOVIE)
+    tifffile.imwrite(tmp_path / "a.ome.tif", np.stack([MOVIE] * 6), metadata={"axes": "ZTYX"})
+    np.testing.assert_array_equal(read_recording(tmp_path / "a.ome.tif").values[:, 2], MOVIE)
+
+
+def test_space_and_channels_are_not_taken_for_time(tmp_path):
+    xarray.Dataset({"m": (("z", "y", "x"), MOVIE)}).to_netcdf(tmp_path / "volume.nc")
+    imageio.v3.imwrite(tmp_path / "one.png", MOVIE[0])
+    tifffile.imwrite(tmp_path / "channels.tif", MOVIE[:2], imagej=True, metadata={"axes": "CYX"})
+    scipy.io.savemat(tmp_path / "last.mat", {"m": MOVIE.transpose(1, 0, 2)})
+    for path in tmp_path.iterdir():
+        with pytest.raises(dynax.InputError, match=r"none for time|several channels|time last"):
+            read_recording(path)
+    np.testing.assert_array_equal(read_recording(tmp_path / "one.png", axes="tx").values, MOVIE[0])
+
+
+@pytest.mark.parametrize(("rule", "days"), [("MS", 0), ("ME", 0), ("MS", 14), ("YE", 0)])
+@pytest.mark.parametrize("name", ["a.nc", "a.csv"])
+def test_months_are_evenly_spaced_and_continued(name, rule, days, tmp_path):
+    dates = pandas.date_range("2019", periods=15, freq=rule) + pandas.Timedelta(days=days)
+    data, path = pandas.DataFrame({"time": dates[:12], "v": MOVIE[:, 0, 0]}), tmp_path / name
+    is_table = name == "a.csv"
+    data.to_csv(path) if is_table else data.set_index("time").to_xarray().to_netcdf(path)
+    series = read_series(path)
+    assert series.values[:, 0].tolist() == MOVIE[:, 0, 0].tolist()
+    path.unlink()
+    dynax.io.write_series(path, series, np.ones((3, 1)), series.times_after(3), {}, {})
+    written = (pandas.read_csv if is_table else xarray.load_dataset)(path)["time"].to_numpy()
+    assert list(pandas.to_datetime(written)) == list(dates[12:])
+
+
+class Trap:
+    """Unpickling it makes a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_nothing_is_unpickled(tmp_path):
+    trap = Trap(tmp_path / "sprung")
+    np.save(tmp_path / "objects.npy", trap)
+    np.savez(tmp_path / "objects.npz", movie=trap)
+    for suffix in ("pkl", "npy", "npz", "mat", "h5", "nc", "tif", "csv"):
+        (tmp_path / f"pickle.{suffix}").write_bytes(pickle.dumps(trap))
+    for path in list(tmp_path.iterdir()):
+        with pytest.raises(dynax.InputError, match="a pickle can run code"):
+            read_series(path)
+
+    np.savez(tmp_path / "noted.npz", movie=MOVIE, note=trap)
+    np.testing.assert_array_equal(read_recording(tmp_path / "noted.npz").values, MOVIE)
+
+    model = tmp_path / "model"
+    dynax.training.save_model(model, {"w": np.ones(1)}, {})
+    weights, description = model / dynax.training.WEIGHTS, model / dynax.training.DESCRIPTION
+    np.savez(weights, w=trap)
+    digest = {"weights_sha256": hashlib.sha256(weights.read_bytes()).hexdigest()}
+    description.write_text(json.dumps(json.loads(description.read_text()) | digest))
+    with pytest.raises(dynax.InputError, match="pickle"):
+        dynax.training.load_model(model, lambda _: {"w": np.ones(1)})
+    assert not trap.path.exists()

@@ -190,7 +190,8 @@ def test_parameters_go_by_their_shortest_unique_name():
 
 def test_importing_is_lazy_and_changes_no_setting():
     script = (
-        "import sys, dynax, dynax.cli; assert 'jax' not in sys.modules\n"
+        "import sys, dynax, dynax.cli; dynax.cli._parser.build_parser().format_help()\n"
+        "assert not {'jax', 'numpy'} & sys.modules.keys()\n"
         "import jax; before = dict(jax.config.values)\n"
         "[getattr(dynax, name) for name in dynax.__all__]\n"
         "assert all(jax.config.values[name] == value for name, value in before.items())"

@@ -81,6 +81,10 @@ def test_case_tells_columns_apart_only_where_it_must(save):
         (CLEAN + "3,4", "line 5: 2 cells"),
         (CLEAN + "3,4,5,6\n4,5,6\n", "line 5: 4 cells"),
         ("x\ty\n1,234\t2\n", "decimals or thousands"),
+        ("x;y\n997;2\n1.004;3\n", "line 3: column x has '1.004' among whole hundreds"),
+        ("x;y\n997;2\n1,004;3\n", "may separate thousands"),
+        ("x\ty\n1\t1 004\n2\t1 011\n", "line 2: '1 004' has a separator of thousands"),
+        ("x,y\n1,1,004\n2,1,011\n", "2 names for rows of 3 cells"),
         ("x;y\n1,5;2.5\n", "one decimal mark"),
         ("x;y\n" + "1,5;2\n" * 300 + "1.234;2\n", "line 302: column x has '1.234'"),
     ],
@@ -143,3 +147,28 @@ def test_a_killed_job_goes_on_from_its_last_save(tmp_path, second_job, done):
         assert (journal.done, journal.state.get("n", 0)) == (done, done)
         assert journal.path.read_bytes() == b"12"[:done]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["index,t,x", "Unnamed: 0,time,x", "frame,Time (s),x", ",time_s,x", "Frame,seconds,x", ""],
+)
+def test_a_row_counter_is_neither_the_time_nor_a_variable(save, header):
+    rows = "".join(f"{n},{n / 4},{n * n % 7}.5\n" for n in range(9))
+    series = io.read_series(save(f"{header}\n{rows}"))
+    assert series.dt == 0.25 and series.values.tolist() == [[n * n % 7 + 0.5] for n in range(9)]
+
+
+def test_series_and_samples_agree_on_the_time(save):
+    path = save("frame,T,x,time_s\n" + "".join(f"{n},{n % 3},{n % 4},{n / 4}\n" for n in range(9)))
+    assert io.read_series(path).header[0] == io.read_samples(path).time_name == "time_s"
+
+
+def test_a_date_in_several_columns_is_not_taken_for_values(save):
+    with pytest.raises(InputError, match="dates in the columns year, month"):
+        io.read_series(save("Year,Month,rain\n2020,11,4\n2020,12,7\n2021,1,5\n"))
+
+
+def test_a_lone_missing_value_keeps_its_row(save):
+    values = io.read_series(save('x\n1.5\n""\n\n2.5\n')).values
+    np.testing.assert_array_equal(values[:, 0], [1.5, np.nan, 2.5])

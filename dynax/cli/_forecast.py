@@ -61,6 +61,9 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         )
     written = {"output": out, "figure": figure, **bounds}
     text = _clock(series) if source.suffix.lower() in TABLES else ""
+    cells = f" on {'×'.join(map(str, values.shape[2:]))} cells" * (values.ndim > 2)
+    names = ", ".join(series.names) if len(series.names) < 9 else f"{len(series.names)} variables"
+    text += f"{len(values)} frames of {names}{cells}\n"
     text += f"{_text(found, results)}\nwrote {', '.join(map(str, written.values()))}"
     return results | {name: str(path) for name, path in written.items()}, text
 

@@ -13,6 +13,8 @@ from dynax._errors import InputError, SimulationError
 from dynax.analysis import normalise_optical
 
 CONTEXT_FRAMES = 500
+WORKING_BYTES = 3 * 4
+"""For each value. Fits and maps both hold three movies of floats or more beside the recording."""
 
 
 def read(options: Namespace, fields: Sequence[str], frames: slice | None) -> io.Recording:
@@ -22,6 +24,7 @@ def read(options: Namespace, fields: Sequence[str], frames: slice | None) -> io.
         axes=options.axes,
         frames=frames,
         fields=fields,
+        working_bytes=WORKING_BYTES,
     )
 
 

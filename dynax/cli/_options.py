@@ -76,7 +76,7 @@ def scale_option(add: Add) -> None:
 
 def file_options(add: Add) -> None:
     add("--variable", help="the array's name, where the file has several")
-    add("--axes", help="one letter per axis from t, z, y, x and f (field), such as xt")
+    add("--axes", help="one letter per axis from t, z, y, x, f (field) and c (colour): xt, yxt")
     add("--frames", type=_frames, metavar="A:B", help="use frames A to B-1, counted from 0")
 
 

@@ -1,7 +1,8 @@
 """Reading recordings and writing results."""
 
 from dynax.io._atomic import new_files, require_free
-from dynax.io._formats import files_in, naming_damage, open_arrays
+from dynax.io._damage import naming_damage
+from dynax.io._formats import files_in, open_arrays
 from dynax.io._frames import Frames, open_frames
 from dynax.io._journal import Journal, TrackWriter, fingerprint, resuming, writing_tracks
 from dynax.io._points import PointTable, open_points

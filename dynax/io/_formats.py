@@ -1,38 +1,63 @@
 """One reader per format. Each gives a file's arrays by name, unread where it can."""
 
 import contextlib
-import logging
-import logging.handlers
+import functools
+import math
 import re
-import tempfile
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from dynax._errors import InputError
+from dynax.core import require_memory
+from dynax.io._damage import PICKLED, reading_numbers, refuse_pickle
+from dynax.io._images import IMAGE_SUFFIXES, open_image, series_of, stack_frames
+from dynax.io._stored import Stored
 
 Arrays = Mapping[str, Any]
 Opened = contextlib.AbstractContextManager[Arrays]
 
-NUMBER = r"\d+(?:\.\d+)?"
-IMAGE_SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".pgm")
-
 # The readers import their libraries on use: together those take seconds to load.
 
 
+def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    npy = np.lib.format
+    is_first = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)
+    return shape, dtype
+
+
 def _open_npy(path: Path) -> Opened:
+    with path.open("rb") as file:
+        if _npy_header(file)[1].hasobject:
+            raise InputError(f"{path} holds pickled Python objects, {PICKLED}")
     return contextlib.nullcontext({path.stem: np.lib.format.open_memmap(path, "r")})
 
 
 @contextlib.contextmanager
 def _open_npz(path: Path) -> Iterator[Arrays]:
-    with path.open("rb") as file:
-        yield dict(np.lib.npyio.NpzFile(file))
+    """An array that is not asked for stays unread, so a pickled note beside a movie is harmless."""
+
+    def load(member: zipfile.ZipInfo) -> np.ndarray:
+        require_memory(member.file_size, f"reading {path}", "save it as .npy", platform="cpu")
+        with reading_numbers(path), archive.open(member) as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+
+    with zipfile.ZipFile(path) as archive:
+        arrays = {}
+        for member in archive.infolist():
+            if member.filename.endswith(".npy"):
+                with archive.open(member) as file:
+                    stored = Stored(*_npy_header(file), functools.partial(load, member))
+                arrays[member.filename.removesuffix(".npy")] = stored
+        yield arrays
 
 
 def _open_mat(path: Path) -> Opened:
+    import h5py
     import pymatreader
 
     def flatten(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -42,6 +67,12 @@ def _open_mat(path: Path) -> Opened:
             else:
                 yield prefix + name, value
 
+    needed = path.stat().st_size // 2
+    if h5py.is_hdf5(path):
+        with _open_hdf5(path) as arrays:
+            needed = sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays.values())
+    remedy = "save the frames to use on their own, or as HDF5"
+    require_memory(needed, f"reading {path}", remedy, platform="cpu")
     return contextlib.nullcontext(dict(flatten(pymatreader.read_mat(path))))
 
 
@@ -57,57 +88,19 @@ def _open_netcdf(path: Path) -> Iterator[Arrays]:
 def _open_hdf5(path: Path) -> Iterator[Arrays]:
     import h5py
 
+    def add(name: str, entry: Any) -> None:
+        if isinstance(entry, h5py.Dataset) and entry.shape is not None:
+            labels = tuple(str(axis.label) for axis in entry.dims)
+            arrays[name] = Stored(entry.shape, entry.dtype, lambda: entry, labels, entry.attrs)
+
+    arrays: dict[str, Stored] = {}
     with h5py.File(path) as file:
-        names: list[str] = []
-        file.visit(names.append)
-        yield {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+        file.visititems(add)
+        yield arrays
 
 
 def _open_image(path: Path) -> Opened:
-    return contextlib.nullcontext({path.stem: _read_image(path)})
-
-
-def _read_image(path: Path) -> np.ndarray:
-    """Grey levels in the file's own number type."""
-    if path.suffix.lower() in (".tif", ".tiff"):
-        pixels, is_colour = _read_tiff(path)
-    else:
-        import imageio.v3
-
-        pixels = imageio.v3.imread(path, plugin="pillow", index=0)
-        is_colour = pixels.ndim == 3
-    if not is_colour:
-        return pixels
-    # NumPy takes a mean several times faster along the first axis than along a short last one.
-    colours = np.moveaxis(pixels, -1, 0)[: 3 if pixels.shape[-1] > 2 else 1]
-    grey = np.ascontiguousarray(colours).mean(axis=0)
-    return (grey if pixels.dtype.kind == "f" else grey.round()).astype(pixels.dtype)
-
-
-def _read_tiff(path: Path) -> tuple[np.ndarray, bool]:
-    import tifffile
-
-    # tifffile only logs that a stack is cut short, and returns the pages that it found.
-    logger, complaints = logging.getLogger("tifffile"), logging.handlers.BufferingHandler(1000)
-    complaints.setLevel(logging.ERROR)
-    logger.addHandler(complaints)
-    try:
-        with tifffile.TiffFile(path) as file:
-            series, pages = file.series[0], len(file.pages)
-            out = "memmap" if pages > 1 or series.ndim > 2 else None
-            if len(file.series) == pages > 1:  # written a frame at a time
-                pixels, axes = file.asarray(key=range(pages), out=out), "T" + series.axes
-            elif "C" in series.axes and len(series.axes.replace("S", "")) > 3:
-                raise InputError(f"{path} has several channels; save the one to use on its own")
-            elif len(file.series) > 1:
-                raise ValueError(f"it holds {len(file.series)} separate stacks")
-            else:
-                pixels, axes = series.asarray(out=out), series.axes
-    finally:
-        logger.removeHandler(complaints)
-    if complaints.buffer:
-        raise ValueError(complaints.buffer[0].getMessage())
-    return (np.moveaxis(pixels, axes.index("S"), -1), True) if "S" in axes else (pixels, False)
+    return contextlib.nullcontext({path.stem: open_image(path)})
 
 
 OPENERS: dict[str, Callable[[Path], Opened]] = {
@@ -127,34 +120,22 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
         raise InputError(f"{path} does not exist; check the path")
     files = files_in(path) if path.is_dir() else [path]
     if len(files) > 1:
-        yield {path.name: _stack_frames(files)}
+        yield {path.name: stack_frames(files)}
         return
+    refuse_pickle(files[0])
     if files[0].suffix.lower() not in OPENERS:
         raise InputError(f"{path} is not of a known type; save it as {', '.join(OPENERS)}")
     with contextlib.ExitStack() as opened:
-        with _naming_damage(files[0]):
+        with reading_numbers(files[0]):
             arrays = opened.enter_context(OPENERS[files[0].suffix.lower()](files[0]))
         yield arrays
 
 
-@contextlib.contextmanager
-def naming_damage(path: Path, kind: str, remedy: str) -> Iterator[None]:
-    """Turn a library's complaint about a file, which should be of this kind, into a clear one."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # each library has its own errors for a damaged file
-        cause = str(error).strip().partition("\n")[0][:160] or type(error).__name__
-        raise InputError(
-            f"{path} cannot be read, and may be truncated or not {kind} ({cause}); {remedy}"
-        ) from error
-
-
-def _naming_damage(path: Path) -> contextlib.AbstractContextManager[None]:
-    if path.stat().st_size == 0:
-        raise InputError(f"{path} is empty; save or copy it again")
-    return naming_damage(path, f"a {path.suffix} file of numbers", "save or copy it again")
+def beside(arrays: Arrays, name: str) -> Arrays:
+    """With those in the same group or struct as this one under their short names too."""
+    group = re.sub(r"[^/.]*$", "", name)
+    near = {key.removeprefix(group): x for key, x in arrays.items() if key.startswith(group)}
+    return near | {key: x for key, x in arrays.items() if key not in near}
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -172,59 +153,5 @@ def files_in(folder: Path) -> list[Path]:
         raise InputError(
             f"{folder} holds more than one recording, such as {files[0].relative_to(folder)} and "
             f"{(others or files)[-1].relative_to(folder)}; name one file, or a folder of frames"
-        )
-    return files
-
-
-def series_of(path: Path) -> tuple[Path, str]:
-    return path.parent, re.sub(NUMBER, "#", path.name.lower())
-
-
-def _stack_frames(files: list[Path]) -> np.ndarray:
-    """Decoded into a temporary file, since a recording may be larger than memory."""
-    files = in_sequence(files)
-    first = read_frame(files[0])
-    with tempfile.TemporaryFile() as store:
-        for path in files:
-            store.write(read_frame_like(path, first, files[0]).tobytes())
-        store.flush()
-        return np.memmap(store, first.dtype, "r", shape=(len(files), *first.shape))
-
-
-def read_frame_like(path: Path, first: np.ndarray, first_path: Path) -> np.ndarray:
-    frame = read_frame(path)
-    if (frame.shape, frame.dtype) != (first.shape, first.dtype):
-        raise InputError(
-            f"{path} is {frame.shape} {frame.dtype}, but {first_path.name} is "
-            f"{first.shape} {first.dtype}; frames must all be alike in size and type"
-        )
-    return frame
-
-
-def read_frame(path: Path) -> np.ndarray:
-    with _naming_damage(path):
-        frame = _read_image(path)
-    if frame.ndim > 2:
-        raise InputError(f"{path} is a stack itself; name one file, or join the stacks")
-    return frame
-
-
-def in_sequence(files: list[Path]) -> list[Path]:
-    """Frames by their number. A lost frame or a second channel would silently distort time."""
-    numbers = np.array([re.findall(NUMBER, path.stem) for path in files], float)
-    varying = numbers[:, np.ptp(numbers, axis=0) > 0]
-    if varying.shape[1] != 1:
-        raise InputError(
-            f"{files[0].parent} has names such as {files[0].name} and {files[-1].name}, in which "
-            "not just one number counts the frames; keep one channel or camera to a folder"
-        )
-    order = np.argsort(varying[:, 0])
-    files, steps = [files[index] for index in order], np.diff(varying[order, 0])
-    is_odd = ~np.isclose(steps, np.quantile(steps, 0.5, method="lower"), rtol=0.25)
-    if is_odd.any():
-        gap = np.argmax(is_odd)
-        raise InputError(
-            f"{files[gap]} is followed by {files[gap + 1].name}, so a frame is missing or "
-            "repeated; restore the sequence"
         )
     return files

@@ -11,14 +11,8 @@ from jaxtyping import Shaped
 
 from dynax._errors import InputError
 from dynax.io._axes import check_frames
-from dynax.io._formats import (
-    IMAGE_SUFFIXES,
-    files_in,
-    in_sequence,
-    read_frame,
-    read_frame_like,
-    series_of,
-)
+from dynax.io._formats import files_in
+from dynax.io._images import IMAGE_SUFFIXES, in_sequence, read_frame, read_frame_like, series_of
 from dynax.io._recording import open_recording
 
 

@@ -58,6 +58,7 @@ def open_points(path: str | Path, columns: Sequence[str] | None = None) -> Itera
     """`columns` names those of frame, x, y and perhaps z, if not as trackpy or TrackMate do."""
     table = open_table(path)
     places = point_columns(table, columns)
+    table.require_room(3 * 8)  # the order of the rows, and their particles in both orders
     with tempfile.TemporaryFile() as store:
         for piece in table.pieces():
             store.write(read_points(table, piece, places).tobytes())

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from jaxtyping import Shaped
 
 from dynax._errors import InputError
+from dynax.core import require_memory
 from dynax.io._axes import (
     AXIS_ORDER,
     check_frames,
@@ -18,7 +20,11 @@ from dynax.io._axes import (
     coordinate_of,
     spacing_of,
 )
-from dynax.io._formats import Arrays, naming_damage, open_arrays
+from dynax.io._damage import naming_damage
+from dynax.io._formats import Arrays, beside, open_arrays
+from dynax.io._images import GreyView
+
+Parts = tuple[tuple[Any, int], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +61,7 @@ class OpenRecording(_Described):
     path: Path
     order: str
     """The letter of each of the file's axes."""
-    parts: tuple[tuple[Any, int], ...]
+    parts: Parts
     """Each field's array, and its place along that array's field axis."""
 
     @property
@@ -77,8 +83,14 @@ class OpenRecording(_Described):
     def __len__(self) -> int:
         return len(self.frames)
 
+    def require_room(self, frames: int, working_bytes: int = 0) -> None:
+        needed = frames * math.prod(self.shape[1:]) * (self.dtype.itemsize + working_bytes)
+        job = f"{'working on' if working_bytes else 'reading'} {frames} frames of {self.path}"
+        require_memory(needed, job, "choose fewer with --frames", platform="cpu")
+
     def __getitem__(self, frames: slice) -> Shaped[np.ndarray, "time fields *space"]:
         wanted, kept = self.frames[frames], self.order.replace("f", "")
+        self.require_room(len(wanted))
         values = np.empty((len(wanted), *self.shape[1:]), self.dtype)
         for field, (array, place) in enumerate(self.parts):
             index = {"t": slice(wanted.start, wanted.stop, wanted.step), "f": place}
@@ -98,20 +110,25 @@ def read_recording(
     axes: str | None = None,
     frames: slice | None = None,
     fields: Sequence[str] = (),
+    working_bytes: int = 0,
 ) -> Recording:
     """Read a .npy, .npz, .mat, netCDF, HDF5 or TIFF file, or a folder of images.
 
     Args:
         path: The file or folder.
         variable: The array's name. Needed only where a file has several movies.
-        axes: One letter per axis, from t, z, y, x and f (field): "xt", "yxt". By default the
-            file's own labels, or else time first.
+        axes: One letter per axis, from t, z, y, x, f (field) and c (colour, which becomes grey):
+            "xt", "yxt". By default the file's own labels, or else time first.
         frames: The frames to keep.
         fields: A model's field names. The first is preferred among several movies, and they
             name the entries of a field axis.
+        working_bytes: The memory that the caller will need for each value. If that cannot fit,
+            nothing is read.
     """
     with open_recording(path, variable=variable, axes=axes, frames=frames, fields=fields) as movie:
-        values = dataclasses.replace(movie, parts=movie.parts[:1])[:][:, 0]
+        first = dataclasses.replace(movie, parts=movie.parts[:1])
+        first.require_room(len(first), working_bytes)
+        values = first[:][:, 0]
     if np.isnan(values).all():
         raise InputError(f"{path} holds only NaN, so there is nothing to use; check the export")
     described = {field.name: getattr(movie, field.name) for field in dataclasses.fields(_Described)}
@@ -140,6 +157,7 @@ def open_recording(
     with open_arrays(path) as arrays:
         with naming_damage(path, "a file of numbers", "save or copy it again"):
             name = choose_variable(path, arrays, variable, wanted or fields, fields)
+            arrays = beside(arrays, name)
             order = choose_axes(path, arrays, name, axes, fields, dimensions)
             sizes = dict(zip(order, arrays[name].shape, strict=True))
             kept = check_frames(path, frames, length := sizes.get("t", 1))
@@ -149,7 +167,18 @@ def open_recording(
             raise InputError(f"{path} has times that do not increase; sort it by time")
         start = None if times is None else float(times[1][kept][0])
         parts = _choose_fields(path, arrays, name, sizes.get("f"), variable, fields, wanted)
+        if "c" in order:
+            parts, order = _in_grey(path, parts, order), order.replace("c", "")
         yield OpenRecording(name, dt, dx, start, range(length)[kept], length, path, order, parts)
+
+
+def _in_grey(path: Path, parts: Parts, order: str) -> Parts:
+    axis = order.index("c")
+    if (colours := parts[0][0].shape[axis]) not in (1, 3, 4):
+        raise InputError(
+            f"{path} has {colours} entries along c, so they are not RGB; use f for fields in --axes"
+        )
+    return tuple((GreyView(array, axis), place) for array, place in parts)
 
 
 def _cell_size(path: Path, arrays: Arrays, sizes: dict[str, int]) -> float | None:
@@ -168,7 +197,7 @@ def _choose_fields(
     variable: str | None,
     fields: Sequence[str],
     wanted: Sequence[str],
-) -> tuple[tuple[Any, int], ...]:
+) -> Parts:
     array = arrays[name]
     if count is None:
         if variable not in (None, name):

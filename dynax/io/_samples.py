@@ -8,12 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from dynax._errors import InputError
+from dynax.io._clock import named_clock
 from dynax.io._table import Table, open_table
 from dynax.io._table_layout import MISSING
 from dynax.io._tracks import TRACKMATE
 
-TIMES = ("time", "POSITION_T", "frame", "t")
-"""An exact t comes first, but a T may be a temperature."""
 TRACKS = tuple(
     f"{name}{end}"
     for name in ("particle", "track", "trajectory", "run")
@@ -51,11 +50,13 @@ def read_samples(
         raise InputError(
             f"there are {len(q)} columns for q and {len(p)} for p; give one p for each"
         )
-    places = [table.require(*([time] if time else ["t"] if "t" in table.names else TIMES))]
+    clock = table.require(time) if time else named_clock(table)
+    places = [table.require("time", "frame", "T") if clock is None else clock]
     places += [table.require(name) for name in (*q, *p)] or _usual_positions(table)
     if len(set(places)) < len(places):
         raise InputError(f"{path}: a column is named twice; give time, q and p their own")
     label = table.require(track) if track else _usual_track(table, places)
+    table.require_room(16 * len(places))
     values, labels = [], []
     for piece in table.pieces():
         values.append(np.column_stack([table.numbers(piece, n, missing=True) for n in places]))

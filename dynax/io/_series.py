@@ -1,6 +1,7 @@
 """Read an evenly sampled series from any format, and write what follows it in the same form."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,14 +10,35 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from dynax._errors import InputError
-from dynax.io._axes import AXIS_NAMES, MOST_FIELDS, check_frames, coordinate_of, unit_of
-from dynax.io._clock import Calendar, Times, grid_places, is_clock, named_clock, read_dates
-from dynax.io._formats import Arrays, naming_damage, open_arrays
+from dynax.io._axes import (
+    AXIS_NAMES,
+    MOST_FIELDS,
+    check_frames,
+    coordinate_of,
+    is_dated,
+    labels_of,
+    listed,
+    unit_of,
+)
+from dynax.io._clock import (
+    Calendar,
+    Times,
+    count_dates,
+    grid_places,
+    is_counter,
+    likely_clock,
+    named_clock,
+    read_dates,
+)
+from dynax.io._damage import naming_damage
+from dynax.io._formats import Arrays, beside, open_arrays
 from dynax.io._recording import open_recording
 from dynax.io._table import open_table, read_table
 from dynax.io._write import write_fields
 
 TABLES = (".csv", ".tsv", ".txt", ".dat")
+WORKING_BYTES = 4
+"""For each value of a series: whatever learns from it takes a copy in floats."""
 
 
 class Axis(NamedTuple):
@@ -39,7 +61,7 @@ class Series:
     header: tuple[str | None, bool] = (None, True)
     """Of a table: the name of its column of times, and whether it names its columns at all."""
     calendar: Calendar | None = None
-    """Of a table whose times are dates."""
+    """Of a table whose times are dates, and of netCDF's months and years."""
     axes: Mapping[int, Axis] = dataclasses.field(default_factory=dict)
     """The coordinates that the file has, by their place in (time, *space)."""
 
@@ -77,38 +99,36 @@ def read_series(
         raise InputError(f"{path} is no table, so it has no column for --time; leave that out")
     with open_arrays(path) as arrays, naming_damage(path, "a file of numbers", "save it again"):
         names = _series_in(arrays) if variable is None else [variable]
-        if (
-            all(
-                np.size(arrays.get(name, ())) == max(np.shape(arrays.get(name, ())), default=0) > 0
-                for name in names
+        shapes = [getattr(arrays.get(name), "shape", ()) for name in names]
+        if shapes and all(np.prod(shape) == max(shape, default=0) > 0 for shape in shapes):
+            return _from_vectors(path, beside(arrays, names[0]), names, frames)
+        if len(names) > 2 * MOST_FIELDS and len({re.sub(r"\d+", "", name) for name in names}) == 1:
+            raise InputError(
+                f"{path} holds {listed(names)}, which may be frames or fields; save them as one "
+                "array, or choose one with --variable"
             )
-            and names
-        ):
-            return _from_vectors(path, arrays, names, frames)
-        shape = arrays[names[0]].shape if names and names[0] in arrays else ()
-        if (
-            axes is None
-            and len(shape) > 2
-            and shape[1] <= MOST_FIELDS
-            and not hasattr(arrays[names[0]], "dims")
-        ):
-            axes = "tf" + "zyx"[5 - len(shape) :]
+        has_fields = shapes and len(shapes[0]) > 2 and shapes[0][1] <= MOST_FIELDS
+        if axes is None and has_fields and set(labels_of(arrays, names[0])) == {"?"}:
+            axes = "tf" + "zyx"[5 - len(shapes[0]) :]
     several = names if len(names) > 1 else ()
     with open_recording(path, variable=variable, axes=axes, frames=frames, wanted=several) as movie:
+        movie.require_room(len(movie), WORKING_BYTES)
         values = movie[:]
+    dt, last = movie.dt, None
     with open_arrays(path) as arrays:
-        if times := coordinate_of(arrays, "t", movie.length):
-            grid_places(path, times[0], times[1][movie.frames.start : movie.frames.stop])
+        arrays = beside(arrays, movie.name)
+        times, calendar = _times_in(arrays, movie.length)
+        if times and len(chosen := times[1][movie.frames.start : movie.frames.stop]) > 1:
+            dt, last = grid_places(path, times[0], chosen)[1], chosen[-1]
         kept = ["t", *(axis for axis in "zyx" if axis in movie.layout)]
         sizes = dict(zip(kept, (movie.length, *values.shape[2:]), strict=True))
         axes_found = _axes(arrays, sizes)
     fields = values.shape[1]
     names = names if len(several) == fields else [movie.name] if fields == 1 else _numbered(fields)
     names = ["u"] if list(names) in ([path.stem], [path.name]) else names
-    last = None if movie.start is None or movie.dt is None else movie.times(movie.dt)[-1]
     # Axes of one cell are kept, so that the output has them too.
-    found = Series(values, tuple(names), movie.dt, movie.dx, last, movie.frames.stop, movie.order)
-    return dataclasses.replace(found, axes=axes_found)
+    found = Series(values, tuple(names), dt, movie.dx, last, movie.frames.stop, movie.order)
+    return dataclasses.replace(found, calendar=calendar, axes=axes_found)
 
 
 def write_series(
@@ -163,6 +183,22 @@ def _label_axes(path: Path, like: Series, times: Times) -> None:
             file.variables[names[place]].attrs.update(attributes)
 
 
+def _times_in(arrays: Arrays, length: int) -> tuple[tuple[str, Times] | None, Calendar | None]:
+    """A file's vector of times. Monthly and yearly dates are counted in months or years."""
+    times = coordinate_of(arrays, "t", length)
+    if times is None or not is_dated(stored := arrays[times[0]]):
+        return times, None
+    import xarray
+
+    variable = xarray.Variable("time", np.ravel(stored), dict(stored.attrs))
+    try:
+        dates = xarray.coders.CFDatetimeCoder(use_cftime=False).decode(variable).to_numpy()
+    except (ValueError, OverflowError):  # a climate model's own calendar, which NumPy lacks
+        return times, None
+    counts, calendar = count_dates(dates.astype("datetime64[us]"))
+    return ((times[0], counts), calendar) if calendar.counted in ("Y", "M") else (times, None)
+
+
 def _axes(arrays: Arrays, sizes: Mapping[str, int]) -> dict[int, Axis]:
     axes = {}
     for place, (letter, size) in enumerate(sizes.items()):
@@ -179,7 +215,8 @@ def _series_in(arrays: Arrays) -> list[str]:
         name: array.shape
         for name, array in arrays.items()
         if hasattr(array, "shape") and array.dtype.kind in "biuf"
-        if name.lower() not in AXIS_NAMES["t"] and getattr(array, "dims", None) != (name,)
+        if name.lower() not in AXIS_NAMES["t"] and not re.search(r"[/.](t|[tT]ime)$", name)
+        if not is_dated(array) and getattr(array, "dims", None) != (name,)
     }
     largest = max(shapes.values(), key=np.prod, default=None)
     return [name for name, shape in shapes.items() if shape == largest]
@@ -188,8 +225,9 @@ def _series_in(arrays: Arrays) -> list[str]:
 def _from_vectors(path: Path, arrays: Arrays, names: list[str], frames: slice | None) -> Series:
     values = np.column_stack([np.ravel(arrays[name]) for name in names])
     order = "tf" if len(names) > 1 else "".join("tf"[n == 1] for n in arrays[names[0]].shape[:2])
-    found = _on_grid(path, values, names, coordinate_of(arrays, "t", len(values)), frames, order)
-    return dataclasses.replace(found, axes=_axes(arrays, {"t": len(values)}))
+    times, calendar = _times_in(arrays, len(values))
+    found = _on_grid(path, values, names, times, frames, order)
+    return dataclasses.replace(found, calendar=calendar, axes=_axes(arrays, {"t": len(values)}))
 
 
 def _from_table(
@@ -220,13 +258,12 @@ def _from_table(
     if axes is not None and not axes.lower().startswith("t"):
         return _on_grid(path, values.T, _numbered(len(values)), None, frames, "ft")
     if time is None and clock is None and len(names) > 1:
-        # Times may follow a row index.
-        first = int(
-            has_header and not names[0] and len(names) > 2 and is_clock(names[1], values[:, 1])
-        )
-        time = first if is_clock(names[first] * has_header, values[:, first]) else None
+        time = likely_clock(path, names if has_header else [""] * len(names), columns)
     # A column without a name beside the times is a row index.
     kept = [i for i, name in enumerate(names) if i != time and name]
+    if time is not None:
+        own = names if has_header else ["", *names[1:]]
+        kept = [i for i in kept if not is_counter(own[i], columns[i])]
     kept = kept if variable is None else [names.index(source.names[source.require(variable)])]
     if not kept:
         raise InputError(f"{path} has nothing but times; add a column of values")

@@ -13,7 +13,9 @@ import numpy as np
 from jaxtyping import Float
 
 from dynax._errors import InputError
-from dynax.io._table_layout import MISSING, Layout, find_layout, split
+from dynax.core import require_memory
+from dynax.io._damage import refuse_pickle
+from dynax.io._table_layout import MISSING, THOUSANDS, Layout, find_layout, split
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -28,6 +30,8 @@ class Table:
 
     path: Path
     layout: Layout
+    least_rows: int
+    """Half of what the file's size and the longest of its first lines suggest."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -60,6 +64,10 @@ class Table:
             f"{self.path} has no column named {spellings[0]}; it has {', '.join(self.names)}"
         )
 
+    def require_room(self, bytes_per_row: int) -> None:
+        needed = self.least_rows * bytes_per_row
+        require_memory(needed, f"reading {self.path}", "split it into parts", platform="cpu")
+
     def pieces(self) -> Iterator["DataFrame"]:
         """The cells as text. Rows are labelled by line number, and columns by place."""
         import pandas
@@ -71,7 +79,10 @@ class Table:
             return pandas.DataFrame(rows, np.array(lines), dtype=object)
 
         with _open_text(self.path) as file:
-            reader = split(itertools.islice(file, self.layout.skipped, None), self.layout.separator)
+            text = itertools.islice(file, self.layout.skipped, None)
+            if width == 1:  # pandas quotes a lone missing value, to tell it from an empty line
+                text = (line.replace('""', "NaN") for line in text)
+            reader = split(text, self.layout.separator)
             # One flat list: a list for each row would keep the garbage collector busy.
             cells, lines = [], []
             for row in reader:
@@ -113,6 +124,12 @@ class Table:
                 f"{self.path}, line {piece.index[row]}: column {self.names[place]} has {found}; "
                 "correct or remove that row"
             )
+        if (row := _first_in_thousands(cells, values)) is not None:
+            raise InputError(
+                f"{self.path}, line {piece.index[row]}: column {self.names[place]} has "
+                f"{written[row]!r} among whole hundreds, so its mark may separate thousands; save "
+                "it with no separator of thousands, or with the same decimals in every row"
+            )
         return values
 
     def _fitted(self, row: list[str], line: int) -> list[str]:
@@ -133,8 +150,11 @@ def open_table(path: str | Path) -> Table:
     if not path.is_file():
         cause = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {cause}; check the path")
+    refuse_pickle(path)
     with _open_text(path) as file:
-        return Table(path, find_layout(path, list(itertools.islice(file, SAMPLE_LINES))))
+        lines = list(itertools.islice(file, SAMPLE_LINES))
+        layout = find_layout(path, lines)
+    return Table(path, layout, path.stat().st_size // (2 * max(map(len, lines))))
 
 
 def read_table(
@@ -153,6 +173,8 @@ def read_table(
 
     table = source if isinstance(source, Table) else open_table(source)
     places = range(len(table.names)) if columns is None else [table.require(c) for c in columns]
+
+    table.require_room(8 * len(places))
 
     def convert(piece: "DataFrame") -> "DataFrame":
         for place in set(places):
@@ -188,6 +210,18 @@ def _number(cell: str) -> float:
         return float(cell.replace("−", "-"))
     except ValueError:
         return np.nan if cell.strip().lower() in MISSING else np.inf
+
+
+def _first_in_thousands(cells: np.ndarray, values: np.ndarray) -> int | None:
+    """Where 997 is followed by 1.004, and no cell has other than three decimals or none."""
+    is_whole, sizes = values == np.round(values), np.abs(values)
+    is_small = ~is_whole & (sizes < 100)
+    is_hundreds = is_whole & (sizes >= 100)
+    if not is_small.any() or not is_hundreds.any() or (sizes >= 1000).any():
+        return None
+    if not all(THOUSANDS.fullmatch(c.strip().replace(".", ",")) for c in cells if "." in c):
+        return None
+    return int(np.argmax(is_small)) if any("." not in c for c in cells[is_hundreds]) else None
 
 
 def _without_unit(name: str) -> str:

@@ -13,6 +13,7 @@ SEPARATORS = ("\t", ";", "|", ",", " ")
 MISSING = frozenset(("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none"))
 NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf)", re.IGNORECASE)
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+GROUPED = re.compile(r"[+-]?\d{1,3}([ '’\xa0\u202f]\d{3})+([.,]\d+)?")
 
 
 class Layout(NamedTuple):
@@ -43,6 +44,7 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
     if not any(best.is_numeric):
         raise InputError(f"{path} has no rows of numbers; check the export")
     header, skipped = best.header_and_start()
+    _refuse_split_numbers(path, lines, best, header, skipped)
     cells = [cell for line, row in best.rows.items() if line >= skipped for cell in row]
     decimal = _decimal_mark(path, list(filter(NUMBER.fullmatch, cells)), best.separator)
     return Layout(best.separator, decimal, header, best.is_numeric, skipped)
@@ -77,8 +79,10 @@ class _Reading:
 
     def merit(self) -> tuple[float, bool, int]:
         """A wrong separator leaves few cells that are numbers, or a header that does not fit."""
-        has_header = any(self.is_numeric) and self.header_and_start()[0] is not None
-        return round(self.share * min(1, 4 * self.coverage), 2), has_header, self.width
+        header = self.header_and_start()[0] if any(self.is_numeric) else None
+        # Under "a,b", the cell 3,15 is two numbers.
+        share = 0.5 * self.share if header and self.width == 1 and "," in header[0] else self.share
+        return round(share * min(1, 4 * self.coverage), 2), header is not None, self.width
 
     def header_and_start(self) -> tuple[tuple[str, ...] | None, int]:
         data = (n for n, row in self.rows.items() if n not in self.comments and self._is_data(row))
@@ -148,6 +152,27 @@ class _Reading:
             and _counts_up(names)
             and bool(below)
             and not any(cell.isdigit() for row in below for cell in row[-len(names) :])
+        )
+
+
+def _refuse_split_numbers(
+    path: Path, lines: list[str], reading: _Reading, header: tuple[str, ...] | None, skipped: int
+) -> None:
+    """A separator inside a number would make two columns of it."""
+    for number, line in enumerate(lines[skipped:], skipped + 1):
+        cells = re.split("[\t;]", line.strip())
+        grouped = list(filter(GROUPED.fullmatch, cells)) if len(cells) > 1 else []
+        if grouped:
+            raise InputError(
+                f"{path}, line {number}: {grouped[0]!r} has a separator of thousands; save it "
+                "without"
+            )
+    lacks_name = header and not header[0] and list(header[1:]) in reading.rows.values()
+    # R leaves its row names without a heading, but it quotes them.
+    if reading.separator == "," and lacks_name and not lines[skipped].startswith('"'):
+        raise InputError(
+            f"{path} has {reading.width - 1} names for rows of {reading.width} cells; name every "
+            "column, and save numbers with decimal points and no separator of thousands"
         )
 
 

@@ -64,6 +64,7 @@ def read_tracks(path: str | Path) -> "DataFrame":
 
     table = open_table(path)
     places = point_columns(table)
+    table.require_room(8 * len(table.names))
     values = np.concatenate([read_points(table, piece, places) for piece in table.pieces()])
     tracks = pandas.DataFrame(values, columns=list(places)).astype({"frame": int})
     if "z" in places and np.ptp(values[:, -1]) == 0:
