@@ -272,6 +272,12 @@ def test_months_are_evenly_spaced_and_continued(name, rule, days, tmp_path):
     assert list(pandas.to_datetime(written)) == list(dates[12:])
 
 
+def test_a_variable_that_is_named_like_its_file_keeps_its_name(tmp_path):
+    np.savez(tmp_path / "heat.npz", heat=MOVIE)
+    np.save(tmp_path / "heat.npy", MOVIE)
+    assert [read_series(tmp_path / f"heat.np{end}").names for end in "zy"] == [("heat",), ("u",)]
+
+
 class Trap:
     """Unpickling it makes a file."""
 

@@ -32,6 +32,7 @@ from dynax.io._clock import (
 )
 from dynax.io._damage import naming_damage
 from dynax.io._formats import Arrays, beside, open_arrays
+from dynax.io._images import IMAGE_SUFFIXES
 from dynax.io._recording import open_recording
 from dynax.io._table import open_table, read_table
 from dynax.io._write import write_fields
@@ -125,7 +126,8 @@ def read_series(
         axes_found = _axes(arrays, sizes)
     fields = values.shape[1]
     names = names if len(several) == fields else [movie.name] if fields == 1 else _numbered(fields)
-    names = ["u"] if list(names) in ([path.stem], [path.name]) else names
+    is_nameless = path.is_dir() or path.suffix.lower() in (".npy", *IMAGE_SUFFIXES)
+    names = ["u"] if is_nameless and list(names) in ([path.stem], [path.name]) else names
     # Axes of one cell are kept, so that the output has them too.
     found = Series(values, tuple(names), dt, movie.dx, last, movie.frames.stop, movie.order)
     return dataclasses.replace(found, calendar=calendar, axes=axes_found)
