@@ -1,5 +1,6 @@
 """How far an estimate is from the truth. Values that are NaN in the truth are left out."""
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.special import rel_entr
 from jaxtyping import Array, ArrayLike, Float
@@ -23,7 +24,11 @@ def _floats(truth: Values, estimate: Values) -> tuple[Array, Array]:
 
 
 def _mean_error(truth: Values, estimate: Values, power: int, axis: Axes) -> Score:
-    truth, estimate = _floats(truth, estimate)
+    return _mean_power(*_floats(truth, estimate), power, axis)
+
+
+@jax.jit(static_argnums=(2, 3))
+def _mean_power(truth: Array, estimate: Array, power: int, axis: Axes) -> Score:
     known = ~jnp.isnan(truth)
     return jnp.mean(jnp.abs(jnp.where(known, estimate - truth, 0)) ** power, axis, where=known)
 
@@ -58,7 +63,11 @@ def jensen_shannon(truth: Values, estimate: Values, axis: Axes = None) -> Score:
 
     Negative values count as zero.
     """
-    truth, estimate = _floats(truth, estimate)
+    return _divergence(*_floats(truth, estimate), axis)
+
+
+@jax.jit(static_argnums=2)
+def _divergence(truth: Array, estimate: Array, axis: Axes) -> Score:
     masses = [jnp.where(jnp.isnan(truth) | (field < 0), 0, field) for field in (truth, estimate)]
     p, q = (mass / mass.sum(axis, keepdims=True) for mass in masses)
     # Not against (p + q) / 2, which can underflow to zero.

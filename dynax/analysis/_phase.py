@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
@@ -18,7 +19,11 @@ def phase(movie: Float[ArrayLike, "time *space"]) -> Float[Array, "time *space"]
     It is least reliable within half a period of the movie's ends. With two fields of a model,
     `arctan2(v - v₀, u - u₀)` about a point inside their loop needs only one frame.
     """
-    movie = jnp.asarray(movie)
+    return _phase(jnp.asarray(movie))
+
+
+@jax.jit
+def _phase(movie: Float[Array, "time *space"]) -> Float[Array, "time *space"]:
     signal = movie - jnp.nanmean(movie, axis=0)
     frames = len(movie)
     # Padding keeps the movie's end from wrapping around into its start.
@@ -28,7 +33,12 @@ def phase(movie: Float[ArrayLike, "time *space"]) -> Float[Array, "time *space"]
 
 def winding(phase: Phase, axes: tuple[int, int] = (-2, -1)) -> Int[Array, "*squares"]:
     """The turns of the phase around each square of four cells: ±1 at a singularity, else 0."""
-    angles = jnp.moveaxis(jnp.asarray(phase), axes, (0, 1))
+    return _winding(jnp.asarray(phase), tuple(axes))
+
+
+@jax.jit(static_argnums=1)
+def _winding(phase: Array, axes: tuple[int, int]) -> Int[Array, "*squares"]:
+    angles = jnp.moveaxis(phase, axes, (0, 1))
     down, across = (_wrap(jnp.diff(angles, axis=axis)) for axis in (0, 1))
     turns = (jnp.diff(down, axis=1) - jnp.diff(across, axis=0)) / (-2 * jnp.pi)
     return jnp.moveaxis(jnp.nan_to_num(turns).round().astype(jnp.int32), (0, 1), axes)

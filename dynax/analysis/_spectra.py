@@ -1,5 +1,6 @@
 """The rhythm of a movie."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
@@ -12,7 +13,11 @@ def dominant_period(movie: Float[ArrayLike, "time *space"], dt: float = 1.0) -> 
     Each cell's linear trend is removed first, and only periods that fit twice are considered.
     The peak is located between the frequencies that the movie's length resolves.
     """
-    movie = jnp.asarray(movie)
+    return dt * _period_in_frames(jnp.asarray(movie))
+
+
+@jax.jit
+def _period_in_frames(movie: Float[Array, "time *space"]) -> Float[Array, ""]:
     frames = len(movie)
     traces = movie.reshape(frames, -1).astype(jnp.result_type(movie.dtype, jnp.float32))
     traces = jnp.nan_to_num(traces - jnp.nanmean(traces, axis=0))
@@ -30,4 +35,4 @@ def dominant_period(movie: Float[ArrayLike, "time *space"], dt: float = 1.0) -> 
     best = jnp.clip(jnp.argmax(strengths), 1, len(tried) - 2)
     before, at, after = (strengths[best + side] for side in (-1, 0, 1))
     shift = jnp.clip((before - after) / (2 * (before - 2 * at + after)), -1, 1)
-    return dt * frames / (tried[best] + shift / OVERSAMPLING)
+    return frames / (tried[best] + shift / OVERSAMPLING)

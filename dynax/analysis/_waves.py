@@ -1,5 +1,6 @@
 """Maps of one beat. Times count from the first frame, and are NaN where nothing happens."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
@@ -34,10 +35,14 @@ def activation_time(
 
     With `count_start`, a cell that is above the level in the first frame has the time 0.
     """
-    movie = _as_floats(movie)
+    return dt * _onset(_as_floats(movie), level, count_start)
+
+
+@jax.jit
+def _onset(movie: Array, level: Level | None, count_start: bool) -> Map:
     if level is None:
         level = (jnp.nanmin(movie, axis=0) + jnp.nanmax(movie, axis=0)) / 2
-    return dt * jnp.where(count_start & (movie[0] > level), 0, _first_rise(movie - level))
+    return jnp.where(count_start & (movie[0] > level), 0, _first_rise(movie - level))
 
 
 def action_potential_duration(
@@ -47,13 +52,17 @@ def action_potential_duration(
 
     Rest is the cell's lowest value by default.
     """
-    movie = _as_floats(movie)
+    return dt * _duration(_as_floats(movie), repolarisation, rest)
+
+
+@jax.jit
+def _duration(movie: Array, repolarisation: float, rest: Level | None) -> Map:
     rest = jnp.nanmin(movie, axis=0) if rest is None else rest
     peak = jnp.nanmax(movie, axis=0)
-    start = activation_time(movie, level=(peak + rest) / 2)
+    start = _onset(movie, (peak + rest) / 2, False)
     frames = jnp.arange(len(movie) - 1).reshape(-1, *[1] * (movie.ndim - 1))
     level = peak - repolarisation * (peak - rest)
-    return dt * (_first_rise(level - movie, frames >= jnp.floor(start)) - start)
+    return _first_rise(level - movie, frames >= jnp.floor(start)) - start
 
 
 def conduction_velocity(
@@ -64,7 +73,11 @@ def conduction_velocity(
     Slopes are averaged over `smoothing` cells. Those across a gap, or across a jump such as the
     seam of a re-entrant wave, are left out.
     """
-    activation = _as_floats(activation)
+    return _velocity(_as_floats(activation), dx, float(smoothing))
+
+
+@jax.jit(static_argnums=2)
+def _velocity(activation: Map, dx: float, smoothing: float) -> Float[Array, "axes *space"]:
     slopes = jnp.stack([jnp.gradient(activation, dx, axis=axis) for axis in range(activation.ndim)])  # pyright: ignore
     steepness = jnp.linalg.norm(slopes, axis=0)
     usable = steepness <= JUMP * jnp.nanmedian(steepness)
