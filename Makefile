@@ -8,7 +8,10 @@ TESTS ?= tests
 CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
 	| awk -F, '/^[0-9]/ { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5) ? ",cuda13" : ",cuda12"; exit }')
 
-.PHONY: install demo test lint docs bench
+PYTEST = XLA_PYTHON_CLIENT_PREALLOCATE=false OPENBLAS_NUM_THREADS=1 \
+	$(VENV)/bin/pytest -q -n 2 --dist worksteal
+
+.PHONY: install demo test test-long lint docs bench
 
 install: $(VENV)/installed-test
 
@@ -16,8 +19,11 @@ demo: install
 	$(VENV)/bin/dynax demo --force
 
 test: install
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(VENV)/bin/pytest -q -n 2 --dist worksteal \
-		--ignore tests/test_docs.py $(TESTS)
+	$(PYTEST) -m "not long" --ignore tests/test_docs.py $(TESTS)
+
+# Setting XLA_FLAGS, even to nothing, gives the compiler that users have: see tests/conftest.py.
+test-long: install
+	XLA_FLAGS="$$XLA_FLAGS" $(PYTEST) -m long $(TESTS)
 
 lint: install $(VENV)/installed-lint
 	$(VENV)/bin/ruff check .
@@ -27,7 +33,7 @@ lint: install $(VENV)/installed-lint
 
 docs: install $(VENV)/installed-docs
 	$(VENV)/bin/mkdocs build --strict
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(VENV)/bin/pytest -q -n 2 --dist worksteal tests/test_docs.py
+	$(PYTEST) tests/test_docs.py
 
 PEERS := finitewave openlpt
 bench: install $(VENV)/installed-bench $(PEERS:%=$(VENV)-%/installed)

@@ -1,5 +1,7 @@
+import gc
 import json
 import os
+import shutil
 from pathlib import Path
 
 import hypothesis
@@ -10,6 +12,21 @@ from dynax.cli import main
 
 hypothesis.settings.register_profile("dynax", derandomize=True, deadline=None, max_examples=10)
 hypothesis.settings.load_profile("dynax")
+
+# Most tests run each compiled program once, so compiling it quickly halves their time.
+QUICK_COMPILER = [
+    "--xla_backend_optimization_level=1",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer",
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+if jax.__version_info__ < (0, 11):  # later ones have no such flag
+    QUICK_COMPILER.append("--xla_cpu_use_fusion_emitters=false")
+# A GPU, or any XLA_FLAGS, even empty, keeps the compiler that users have.
+if not shutil.which("nvidia-smi"):
+    os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILER))
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(50_000)  # tracing makes millions of objects, and few of them are garbage
 
 
 @pytest.fixture
@@ -60,3 +77,4 @@ def room_to_compile():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
         jax.clear_caches()
+        gc.collect()

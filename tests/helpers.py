@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -17,12 +16,12 @@ def assert_trees_close(found, expected, tolerance):
 
 def assert_gradient_matches_differences(loss, point, seed=0, step=1e-6, tolerance=1e-5):
     """Along a random direction in which each value moves in proportion to its size."""
-    rng = np.random.default_rng(seed)
+    rng, point = np.random.default_rng(seed), jax.device_get(point)
     direction = jax.tree.map(lambda x: x * rng.normal(size=np.shape(x)), point)
     evaluate = jax.jit(jax.value_and_grad(loss))
-    parts = jax.tree.map(jnp.vdot, evaluate(point)[1], direction)
+    parts = jax.tree.map(np.vdot, evaluate(point)[1], direction)
     above, below = (
-        evaluate(jax.tree.map(lambda x, d, h=h: jnp.asarray(x + h * d), point, direction))[0]
+        evaluate(jax.tree.map(lambda x, d, h=h: np.asarray(x + h * d), point, direction))[0]
         for h in (step, -step)
     )
     slope = sum(jax.tree.leaves(parts))

@@ -89,12 +89,14 @@ def test_fit_recovers_what_simulate_was_given(run):
     assert dynax.analysis.r_squared(truth.v.values, fitted.v.values) > 0.99
 
 
+@pytest.mark.long
 def test_fit_finds_the_published_kuramoto_sivashinsky_coefficients(run, real_data):
     results = run("fit kuramoto-sivashinsky", real_data / "kuramoto-sivashinsky")
     assert list(results["parameters"].values()) == pytest.approx([1, 1, 1], rel=1e-3)
     assert results["r2"] > 0.999
 
 
+@pytest.mark.long
 def test_fit_explains_a_real_heartbeat(run, real_data):
     results = run(
         "fit aliev-panfilov --dx 0.219 --dt 0.001 --frames 257:357 --invert --iterations 100",
@@ -108,6 +110,7 @@ def test_fit_explains_a_real_heartbeat(run, real_data):
     assert onset[28, 3] + 5 < onset[3, 28], "the wave starts at the lower left"
 
 
+@pytest.mark.long
 def test_demo_sees_beneath_the_surface_and_forecasts(run, tmp_path):
     results = run("demo")
     metrics = results["metrics"]
@@ -127,6 +130,7 @@ def test_maps_of_a_paced_heart(run, real_data):
 
 
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.long
 def test_every_study_runs(name, run, tmp_path):
     results = run(f"study {name} --scale smoke")
     assert results["metrics"] and np.isfinite(list(results["metrics"].values())).all()

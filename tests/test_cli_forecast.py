@@ -35,6 +35,7 @@ def test_a_table_with_missing_rows_is_continued_as_a_table_with_its_equations(ru
     np.testing.assert_allclose(found, table[600:], atol=1e-5)
 
 
+@pytest.mark.long
 def test_a_published_run_is_continued_in_its_own_layout(run, real_data):
     (path,) = (real_data / "kuramoto-sivashinsky").glob("*.mat")
     results = run("forecast --frames :180 --steps 71 --method polynomial --out f.npy", path)

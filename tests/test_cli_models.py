@@ -51,6 +51,7 @@ def test_a_restored_recording_keeps_its_layout_size_and_units(run, refuse):
     refuse("reconstruct model a.nc --out b.nc", "copy or train it again")
 
 
+@pytest.mark.long
 def test_depth_writes_volumes_with_their_uncertainty(run, refuse):
     run("train depth --scale smoke --window 8 --past --method diffusion --out model")
     system = dynax.systems.Barkley()
@@ -98,6 +99,7 @@ def test_bad_training_is_refused_and_leaves_nothing(refuse, command, message):
     refuse(f"train {command}", message)
 
 
+@pytest.mark.long
 def test_killed_training_resumes_to_the_same_weights(run, refuse, tmp_path):
     x = np.random.default_rng(0).random((60, 16, 16), np.float32)
     np.save("x.npy", x)
@@ -105,6 +107,7 @@ def test_killed_training_resumes_to_the_same_weights(run, refuse, tmp_path):
     command = "train pairs --inputs x.npy --targets y.npy --scale smoke --steps 600"
     on_cpu = os.environ | {
         "JAX_PLATFORMS": "cpu",
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
         "PYTHONPATH": str(Path(dynax.__file__).parents[1]),
     }
 
@@ -124,6 +127,7 @@ def test_killed_training_resumes_to_the_same_weights(run, refuse, tmp_path):
         np.testing.assert_equal(dict(resumed), dict(whole))
 
 
+@pytest.mark.long
 def test_denoising_a_paced_heart_beats_the_best_gaussian_filter(run, real_data):
     """Trained on the first three beats, and judged by the mean of the last three."""
     folder = real_data / "optical-mapping"

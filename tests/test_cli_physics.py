@@ -54,6 +54,7 @@ def test_simulate_takes_an_obstacle(run):
     )
 
 
+@pytest.mark.long
 def test_fit_finds_a_map_in_paced_tissue(run):
     truth = np.where(abs(np.arange(40) - 22) < 6, 0.5, 1.0)
     np.save("truth.npy", truth)
@@ -73,6 +74,7 @@ def test_fit_recovers_the_forcing_of_lorenz96(run):
     assert run("fit lorenz96 lorenz96.nc")["parameters"] == pytest.approx({"forcing": 11}, rel=1e-3)
 
 
+@pytest.mark.long
 def test_fit_recovers_a_flow(run):
     run(
         "simulate cylinder-flow --shape 18 52 --steps 120 --every 10 --transient 1000 "
@@ -83,6 +85,7 @@ def test_fit_recovers_a_flow(run):
     assert list(results["r2_fields"]) == ["ux", "uy"] and results["r2"] > 0.999
 
 
+@pytest.mark.long
 def test_fit_recovers_a_flock_from_its_positions(run):
     truth = {"cohesion": 0.002, "alignment": 0.25, "separation": 0.12}
     settings = " ".join(f"{name}={value}" for name, value in truth.items())
@@ -95,6 +98,7 @@ def test_fit_recovers_a_flock_from_its_positions(run):
     assert float(r_squared(tracks.vx.values, fitted.vx.values)) > 0.99
 
 
+@pytest.mark.long
 def test_fit_recovers_a_muscles_excitation_and_infers_its_motion(run):
     run(
         "simulate electro-mechanics --shape 10 10 --pace 500 --steps 1500 --every 20 "
@@ -108,6 +112,7 @@ def test_fit_recovers_a_muscles_excitation_and_infers_its_motion(run):
     assert r_squared(truth.area_change.values[10:], fitted.area_change.values[10:]) > 0.999
 
 
+@pytest.mark.long
 def test_a_muscles_motion_gives_its_contractility():
     electrical = AlievPanfilov(stimuli=pacing(np.indices((8, 8))[1] < 3, 500, 1))
     truth = ElectroMechanics(electrical, contractility=4, padding=2)

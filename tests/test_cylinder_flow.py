@@ -68,6 +68,7 @@ def test_what_flows_in_flows_out(slab_runs):
     np.testing.assert_allclose(state[0, :, 8:-8].sum(axis=0), 12 * 0.02, rtol=1e-4)
 
 
+@pytest.mark.long
 def test_the_channel_has_the_drag_and_shedding_of_schafer_and_turek():
     metrics = run("smoke").metrics
     assert metrics["drag"] == pytest.approx(5.5795, rel=0.02)

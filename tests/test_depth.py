@@ -73,6 +73,7 @@ def unseen():
     return np.asarray(film(system, state, 12)), np.asarray(state)
 
 
+@pytest.mark.long
 def test_both_fields_are_found_beneath_a_surface_of_another_size(model, unseen):
     movie, state = unseen
     (estimate,) = reconstruct.apply(model, movie).whole()
@@ -82,12 +83,14 @@ def test_both_fields_are_found_beneath_a_surface_of_another_size(model, unseen):
     np.testing.assert_allclose(estimate[0, 0], movie[0], atol=1e-6)
 
 
+@pytest.mark.long
 def test_a_turned_movie_gives_the_turned_volume(model, unseen):
     movie, _ = unseen
     turned = model(np.rot90(movie, axes=(-2, -1)))
     np.testing.assert_allclose(turned, np.rot90(model(movie), axes=(-2, -1)), atol=1e-5)
 
 
+@pytest.mark.long
 def test_another_intensity_scale_is_rescaled(model, unseen):
     movie, _ = unseen
     for other in [(1000 + 3000 * movie).astype(np.uint16), 0.7 * movie + 0.2, 1.2 * movie]:
@@ -96,6 +99,7 @@ def test_another_intensity_scale_is_rescaled(model, unseen):
     assert reconstruct.apply(model, movie + noise).rescaled is None
 
 
+@pytest.mark.long
 def test_too_few_frames_and_wrong_axes_are_refused(model, unseen):
     movie, _ = unseen
     with pytest.raises(InputError, match="needs 12 frames, and the movie has 11"):

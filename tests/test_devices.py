@@ -33,6 +33,7 @@ def check_on_cpus(*argument_lists):
     return {re.search(r"agree (\S+)", output)[1] for output in outputs}
 
 
+@pytest.mark.long
 def test_four_devices_and_two_processes_give_the_values_gradients_and_training_of_one():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         coordinator = f"127.0.0.1:{probe.getsockname()[1]}"

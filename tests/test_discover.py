@@ -173,6 +173,7 @@ def test_unknown_parameters_of_the_users_equations():
 
 
 @pytest.mark.parametrize("adjoint", ["checkpointed", "backsolve"])
+@pytest.mark.long
 def test_gradient_descent_through_the_solver(adjoint):
     times, states = swings(friction=0.1, duration=10)
     states = states.astype(np.float32)
@@ -193,6 +194,7 @@ def test_the_thesis_penalty_shrinks_the_field():
     assert 0.7 < np.sum(found * true) / np.sum(true**2) < 0.99
 
 
+@pytest.mark.long
 def test_drift_and_diffusion_of_a_random_walk_seen_with_noise():
     random, positions = np.random.default_rng(0), np.zeros((200, 100, 1))
     positions[:, 0] = random.uniform(-20, 20, (200, 1))
@@ -216,6 +218,7 @@ def test_drift_and_diffusion_of_a_random_walk_seen_with_noise():
     assert np.var(np.asarray(ends)) == pytest.approx(2 * 0.1 * 10, rel=0.15)
 
 
+@pytest.mark.long
 def test_a_coarsely_sampled_trap_with_gaps():
     random, decay, q = np.random.default_rng(0), np.exp(-0.5), np.zeros(8000)
     for n in range(7999):  # exactly dq = -0.5 q dt + √2 dW
@@ -228,6 +231,7 @@ def test_a_coarsely_sampled_trap_with_gaps():
     assert discover.mean_transport(model, data)[1][0, 0] == pytest.approx(1, rel=0.1)
 
 
+@pytest.mark.long
 def test_a_ring_down_with_spikes_is_judged_while_it_moves():
     times = np.arange(0, 40, 0.05)
     q = np.exp(-0.12 * times) * np.cos(3 * times) + 0.01 * np.random.default_rng(0).normal(size=800)
@@ -259,6 +263,7 @@ def test_a_field_guides_the_linker_where_steps_exceed_the_spacing():
     assert np.mean(particles[-1] == particles[-2]) > 0.9
 
 
+@pytest.mark.long
 def test_seeded_tracks_follow_the_flow():
     data = flow()[0]
     data = dataclasses.replace(data, values=data.values.astype(np.float32))
@@ -269,6 +274,7 @@ def test_seeded_tracks_follow_the_flow():
     assert np.std(found - truth) < 0.15 * np.std(truth - seeds[:, None])
 
 
+@pytest.mark.long
 def test_a_gradient_through_cameras_triangulation_and_the_loss(float64):
     model, times = drawn("divergence-free", 3), np.linspace(0, 1, 5)
     rig = camera_rig(4.0, 64)
@@ -306,6 +312,7 @@ def test_fields_of_format_1_open(folder):
         np.testing.assert_allclose(model.diffusivity(state), example["diffusivity"], 1e-9)
 
 
+@pytest.mark.long
 def test_the_real_pendulum(real_data):
     file = pymatreader.read_mat(next((real_data / "pendulum").glob("*.mat")))
 
@@ -336,6 +343,7 @@ def test_the_command_finds_a_conservative_law_with_momenta(run):
     assert Path(results["figure"]).stat().st_size
 
 
+@pytest.mark.long
 def test_the_command_reads_what_the_tracker_writes(run):
     random = np.random.default_rng(0)
     steps = random.normal([0.5, -0.2], 1, (70, 100, 2))

@@ -68,7 +68,8 @@ def dense_mixture(ecrf, features, past, sites):
 def everything(ecrf, y, past, keys):
     samples = jax.vmap(lambda key: ecrf.sample(key, past))(keys)
     moments = ecrf.mode(past), ecrf.mean(past), ecrf.variance(past)
-    return ecrf.all_features(past), ecrf.log_likelihood(y, past), moments, samples
+    odds = ecrf.log_likelihood(y, past), ecrf.probabilities(past)
+    return ecrf.all_features(past), odds, moments, samples
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_agrees_with_a_dense_calculation(sites, periodic, own, float64):
         ecrf = randomised(blank, rng)
         ecrf = ecrf.with_potential(Total(rng.uniform(0.1, 2, 2))) if own else ecrf
         past, y = rng.normal(size=(MEMORY, *sites, CHANNELS)), rng.normal(size=(*sites, CHANNELS))
-        features, likelihood, moments, samples = jax.device_get(everything(ecrf, y, past, keys))
+        features, odds, moments, samples = jax.device_get(everything(ecrf, y, past, keys))
 
         masses, means, covariances = map(
             np.array, zip(*dense_mixture(ecrf, features, past, sites), strict=True)
@@ -96,7 +97,8 @@ def test_agrees_with_a_dense_calculation(sites, periodic, own, float64):
             multivariate_normal(*own).logpdf(y.ravel())
             for own in zip(means, covariances, strict=True)
         ]
-        np.testing.assert_allclose(likelihood, logsumexp(each, b=shares), rtol=1e-9)
+        np.testing.assert_allclose(odds[0], logsumexp(each, b=shares), rtol=1e-9)
+        np.testing.assert_allclose(odds[1], shares, atol=1e-9)
         mean = shares @ means
         covariance = np.tensordot(shares, covariances, 1) + np.cov(means.T, aweights=shares, ddof=0)
         expected = [means[shares.argmax()], mean, covariance.diagonal()]

@@ -93,6 +93,7 @@ def test_a_field_finds_reaction_and_diffusion_on_a_grid_with_edges():
     np.testing.assert_allclose(np.asarray(model.predict(series[:120], 40)), series[120:], atol=1e-8)
 
 
+@pytest.mark.long
 def test_a_network_learns_a_field_that_no_cubic_fits():
     def pendulum(start):
         return scipy.integrate.odeint(
@@ -108,6 +109,7 @@ def test_a_network_learns_a_field_that_no_cubic_fits():
     assert not model.is_sparse and network < min(0.03, cubic / 5)
 
 
+@pytest.mark.long
 def test_noise_biases_neither_the_coefficients_nor_the_start(ring, noisy, noisy_model):
     np.testing.assert_allclose(noisy_model.coefficients, [8, -1, -1, 1], rtol=2e-3)
     np.testing.assert_allclose(noisy_model.noise, 0.04, rtol=0.1)
@@ -117,6 +119,7 @@ def test_noise_biases_neither_the_coefficients_nor_the_start(ring, noisy, noisy_
     assert np.sqrt(np.mean(errors**2)) < 0.04 / 6
 
 
+@pytest.mark.long
 def test_intervals_cover_and_the_horizon_is_foreseen_on_other_data(noisy, noisy_model):
     options = {"members": 8, "starts": 24, "key": KEY}
     ensemble = forecast.calibrate(noisy_model, noisy[:3000], 400, **options)

@@ -114,6 +114,7 @@ def test_a_spectrum_that_stops_too_soon_has_no_dimension():
     assert kaplan_yorke_dimension(exponents, complete=True) == 2
 
 
+@pytest.mark.long
 def test_the_study_is_near_the_published_figures_at_smoke_scale():
     metrics = study.run("smoke").metrics
     assert metrics["lorenz96_32_exponent"] == pytest.approx(1.64, rel=0.06)

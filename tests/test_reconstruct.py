@@ -108,6 +108,7 @@ def on_gpu():
     return jax.default_backend() == "gpu"
 
 
+@pytest.mark.long
 def test_pairs_learn_a_known_map_between_grids_with_missing_targets():
     fine = 40 * ripples(120) + 500
     coarse, holed = fine[:, ::2, ::2] / 40 - 12, fine.copy()
@@ -134,6 +135,7 @@ def test_bad_pairs_are_named(inputs, targets, message):
         reconstruct.learn(reconstruct.pairs(inputs, targets), SMOKE, key=KEY)
 
 
+@pytest.mark.long
 def test_denoising_needs_no_clean_frames():
     clean = 30 * ripples(150) + np.arange(24, dtype=np.float32) * 50
     noisy = clean + np.random.default_rng(0).normal(0, 10, clean.shape).astype(np.float32)
@@ -147,6 +149,7 @@ def test_denoising_needs_no_clean_frames():
     np.testing.assert_array_equal(np.isnan(masked), np.isnan(noisy))
 
 
+@pytest.mark.long
 def test_uncertainty_is_in_the_recordings_units_and_a_rare_gap_does_not_stop_training():
     clean = ripples(60, (16, 16))
     noisy = clean + np.random.default_rng(0).normal(0, 0.2, clean.shape).astype(np.float32)
@@ -194,6 +197,7 @@ def test_filling_a_lattice_is_linear_interpolation():
     np.testing.assert_allclose(jax.jit(reconstruct.fill_gaps)(lattice[None])[0], plane, atol=1e-4)
 
 
+@pytest.mark.long
 def test_refining_through_the_simulator_improves_on_the_network():
     simulation, camera = waves(), observe.GaussianNoise(0.2)
     examples = reconstruct.restoration(simulation, camera, outputs=("u", "v"))

@@ -64,11 +64,13 @@ def test_scores_count_ghosts_misses_and_broken_tracks():
     np.testing.assert_allclose(result.track_length, [1, 5 / 3, 1])
 
 
+@pytest.mark.long
 def test_the_study_matches_99_percent_at_its_smoke_scale():
     metrics = dynax.studies.pipe_flow("smoke").metrics
     assert metrics["least_matched"] >= 99 and metrics["most_ghosts"] < 0.5
 
 
+@pytest.mark.long
 def test_a_dense_fast_noisy_flow_converges():
     flow = PipeFlow(0.11, 14, frames=18, size=144, seed=3)
     result = scores(volume.follow(flow, flow.cameras), flow)
@@ -183,6 +185,7 @@ def test_the_command_resumes_to_the_same_table(run, recording, monkeypatch):
     assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
 
 
+@pytest.mark.long
 def test_the_command_names_what_is_wrong(refuse, recording):
     swapped = recording.replace("1.json 2.json", "2.json 1.json")
     refuse(swapped, "swapped: the images fit them in the order 1 3 2 4")
@@ -200,6 +203,7 @@ def test_the_command_names_what_is_wrong(refuse, recording):
         survey([SPARSE[0][:, 1:]], SPARSE.cameras)
 
 
+@pytest.mark.long
 def test_four_cameras_of_openlpt(run, real_data):
     folder = real_data / "four-cameras/single"
     images, rig = sorted(folder.glob("img_cam*.tif")), sorted(folder.glob("cam*.txt"))
@@ -209,6 +213,7 @@ def test_four_cameras_of_openlpt(run, real_data):
     assert near(true, found, 0.02) >= 0.995 and near(found, true, 0.02) > 0.995
 
 
+@pytest.mark.long
 def test_three_cameras_of_myptv(run, refuse, real_data):
     folder = real_data / "three-cameras"
     for n, residual in enumerate([0.207, 0.475, 0.500], 1):
