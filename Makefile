@@ -1,6 +1,6 @@
-# Any Python from 3.11 on. The fused GPU kernel needs 3.12, which gets a newer JAX.
-PYTHON ?= $(shell for p in python3 python python3.14 python3.13 python3.12 python3.11; do \
-	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+# The version in .python-version if there is one, since a later one may lack some wheels.
+PYTHON ?= $(shell for p in python$$(cat .python-version) python3 python; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 TESTS ?= tests
 
@@ -35,25 +35,27 @@ docs: install $(VENV)/installed-docs
 	$(VENV)/bin/mkdocs build --strict
 	$(PYTEST) tests/test_docs.py
 
+# These two have no wheels for a later Python.
 PEERS := finitewave openlpt
+PEERS_PYTHON ?= python3.12
 bench: install $(VENV)/installed-bench $(PEERS:%=$(VENV)-%/installed)
 	FINITEWAVE_PYTHON=$(VENV)-finitewave/bin/python OPENLPT_PYTHON=$(VENV)-openlpt/bin/python \
 		$(VENV)/bin/python -m benchmarks
 
 # It needs an older NumPy than JAX allows.
 $(VENV)-finitewave/installed:
-	$(PYTHON) -m venv $(@D)
+	$(PEERS_PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet finitewave==0.9.3
 	touch $@
 
 # Its tracker needs none of the many packages that its interface does.
 $(VENV)-openlpt/installed:
-	$(PYTHON) -m venv $(@D)
+	$(PEERS_PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-deps openlpt==2.2.5 numpy
 	touch $@
 
 $(VENV)/bin/pip:
-	$(if $(PYTHON),,$(error dynax needs Python 3.11 or later; name one with PYTHON=))
+	$(if $(PYTHON),,$(error dynax needs Python 3.14 or later; name one with PYTHON=))
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed-%: pyproject.toml | $(VENV)/bin/pip

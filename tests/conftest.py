@@ -20,8 +20,6 @@ QUICK_COMPILER = [
     "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer",
     "--xla_cpu_parallel_codegen_split_count=1",
 ]
-if jax.__version_info__ < (0, 11):  # later ones have no such flag
-    QUICK_COMPILER.append("--xla_cpu_use_fusion_emitters=false")
 # A GPU, or any XLA_FLAGS, even empty, keeps the compiler that users have.
 if not shutil.which("nvidia-smi"):
     os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILER))

@@ -5,7 +5,7 @@ times. So the loops run on the host, and become part of the program only under `
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from jaxtyping import Array, Bool, Float
 
 from dynax.core import is_traced
 
-Carry = TypeVar("Carry")
 Vector = Float[Array, " unknowns"]
 Scalar = Float[Array, ""]
 Tick = Callable[[], Any]
@@ -24,7 +23,7 @@ SIGNIFICANT = 0.5  # in half a chi-square, the gain of moving by one standard er
 PATIENCE = 10
 
 
-def iterate(
+def iterate[Carry](
     step: Callable[[Carry], Carry],
     start: Carry,
     done: Callable[[Carry], Any],
@@ -44,7 +43,7 @@ def iterate(
 
 
 @jax.jit
-def choose(condition: Bool[Array, ""], yes: Carry, no: Carry) -> Carry:
+def choose[Carry](condition: Bool[Array, ""], yes: Carry, no: Carry) -> Carry:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 

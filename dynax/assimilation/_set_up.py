@@ -128,7 +128,7 @@ def _blank_state(model: Model, frames: Frames, shape: Sequence[int] | None) -> P
         try:
             if jax.eval_shape(lambda state: observe(state), state).shape == frame:
                 return state
-        except (IndexError, TypeError, ValueError):
+        except IndexError, TypeError, ValueError:
             continue  # the observer does not take this grid
     raise InputError(
         f"no state of {type(system).__name__} is known to give frames of shape {frame}; check "

@@ -139,4 +139,4 @@ def _each(function: Callable[..., Any], cameras: Sequence[Camera], *arguments: A
     kinds = {(jax.tree.structure(c), *map(jnp.shape, jax.tree.leaves(c))) for c in cameras}
     if len(kinds) == 1:
         return jax.vmap(function)(jax.tree.map(stack, *cameras), *arguments)
-    return jax.tree.map(stack, *map(function, cameras, *arguments))
+    return jax.tree.map(stack, *map(function, cameras, *arguments, strict=True))

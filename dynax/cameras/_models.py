@@ -86,10 +86,12 @@ class Soloff(Camera):
         )
         terms = [x**i * y**j * z**k for i, j, k in self.powers]
         # Plain sums fuse, and unlike a GPU's default matrix product they keep every bit.
-        pixel = [sum(map(jnp.multiply, terms, column)) for column in self.coefficients.T]
+        pixel = [
+            sum(map(jnp.multiply, terms, column, strict=True)) for column in self.coefficients.T
+        ]
         if self.beyond is not None:
             far, edge = (
-                [sum(map(jnp.multiply, (*at, 1), row)) for row in self.beyond]
+                [sum(map(jnp.multiply, (*at, 1), row, strict=True)) for row in self.beyond]
                 for at in (scaled, near)
             )
             pixel = [pixel[k] + (far[k] / far[2] - edge[k] / edge[2]) for k in range(2)]

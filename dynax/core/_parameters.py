@@ -1,7 +1,7 @@
 """Parameters are array leaves, so a new value never recompiles and each has a gradient."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,7 +13,6 @@ from dynax._errors import InputError
 from dynax.core._precision import is_traced
 
 Parameter = Float[Array, "..."] | float
-Tree = TypeVar("Tree")
 
 
 def as_parameter(value: Any) -> Any:
@@ -77,7 +76,7 @@ def get_parameters(system: PyTree, names: Iterable[str] | None = None) -> dict[s
     return {name: leaves[position] for name, position in _leaf_positions(system, names).items()}
 
 
-def replace_parameters(system: Tree, values: Mapping[str, Any]) -> Tree:
+def replace_parameters[Tree](system: Tree, values: Mapping[str, Any]) -> Tree:
     """A copy of the system with new values for the named parameters."""
     leaves, structure = jax.tree.flatten(system)
     for name, position in _leaf_positions(system, values).items():

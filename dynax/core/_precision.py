@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,9 +13,6 @@ from jax.core import Tracer
 from jaxtyping import PyTree
 
 from dynax._errors import InputError
-
-Arguments = ParamSpec("Arguments")
-Tree = TypeVar("Tree")
 
 
 def is_traced(tree: PyTree) -> bool:
@@ -31,7 +28,7 @@ def float_dtype(state: PyTree) -> np.dtype:
     return np.dtype(jnp.finfo(jnp.result_type(*floats)).dtype)
 
 
-def cast_floats(tree: Tree, dtype: np.dtype) -> Tree:
+def cast_floats[Tree](tree: Tree, dtype: np.dtype) -> Tree:
     """Give every real floating-point array this type."""
 
     def cast(leaf: Any) -> Any:
@@ -41,7 +38,7 @@ def cast_floats(tree: Tree, dtype: np.dtype) -> Tree:
     return jax.tree.map(cast, tree)
 
 
-def on_host(model: Tree) -> Tree:
+def on_host[Tree](model: Tree) -> Tree:
     """As in a loaded model, float64 stays NumPy's until it meets data."""
     return jax.tree.map(lambda x: np.asarray(x) if x.dtype == np.float64 else x, model)
 
@@ -59,7 +56,9 @@ def precision_of(data: PyTree, *others: PyTree) -> contextlib.AbstractContextMan
     return jax.enable_x64(True)
 
 
-def keeps_precision(function: Callable[Arguments, Tree]) -> Callable[Arguments, Tree]:
+def keeps_precision[**Arguments, Tree](
+    function: Callable[Arguments, Tree],
+) -> Callable[Arguments, Tree]:
     """Run a function in float64 if it is given float64 data."""
 
     @functools.wraps(function)

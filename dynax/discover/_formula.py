@@ -108,7 +108,7 @@ def _label(term: Term, names: Sequence[str]) -> str:
         powers = (name + ("", "²", "³")[count - 1] for name, count in Counter(own).items())
         return "·".join(powers) or "1"
     if " " in kind:
-        return "·".join(map("{}({})".format, kind.split(), own))
+        return "·".join(map("{}({})".format, kind.split(), own, strict=True))
     if kind in ("drag", "dry"):
         return f"{own[0]}{'·' if kind == 'drag' else '/'}|{', '.join(own[1:])}|"
     return f"{kind}({' - '.join(own)})"

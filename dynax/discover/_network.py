@@ -27,7 +27,7 @@ class Network(eqx.Module):
         sizes = [inputs, *[width] * depth]
         direct = (0, inputs, inputs * (inputs + 3) // 2)[degree]
         *keys, last = jax.random.split(key, depth + 1)
-        self.hidden = tuple(map(_layer, itertools.pairwise(sizes), keys))
+        self.hidden = tuple(map(_layer, itertools.pairwise(sizes), keys, strict=True))
         self.output = Dense(width * (depth > 0) + direct, outputs, gain=degree == 0, key=last)
         self.degree = degree
 

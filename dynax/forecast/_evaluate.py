@@ -56,7 +56,10 @@ def shifted(frame: Frame, taps: Sequence[Tap], periodic: bool) -> dict[Tap, Floa
     reach = max((abs(step) for tap in taps for step in tap.shift), default=0)
     wide = jnp.pad(frame, [(0, 0), *[(reach, reach)] * len(space)], "wrap" if periodic else "edge")
     corners = {tap: np.add(tap.shift or [0] * len(space), reach) for tap in taps}
-    return {tap: wide[(tap.field, *map(slice, at, at + space))] for tap, at in corners.items()}
+    return {
+        tap: wide[(tap.field, *map(slice, at, at + space, strict=True))]
+        for tap, at in corners.items()
+    }
 
 
 def multiply(

@@ -108,7 +108,7 @@ def name_of(term: Term, names: Sequence[str]) -> str:
 
     def subscript(orders: Orders) -> str:
         axes = "zyx"[3 - len(orders) :]
-        return "_" * bool(orders) + "".join(map(str.__mul__, axes, orders))
+        return "_" * bool(orders) + "".join(map(str.__mul__, axes, orders, strict=True))
 
     def tap_name(tap: Tap) -> str:
         shift = ",".join(f"{step:+}" if step else "0" for step in tap.shift)

@@ -15,7 +15,7 @@ def naming_damage(path: Path, kind: str, remedy: str) -> Iterator[None]:
     """Turn a library's complaint about a file, which should be of this kind, into a clear one."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:  # each library has its own errors for a damaged file
         cause = str(error).strip().partition("\n")[0][:160] or type(error).__name__

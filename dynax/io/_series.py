@@ -195,7 +195,7 @@ def _times_in(arrays: Arrays, length: int) -> tuple[tuple[str, Times] | None, Ca
     variable = xarray.Variable("time", np.ravel(stored), dict(stored.attrs))
     try:
         dates = xarray.coders.CFDatetimeCoder(use_cftime=False).decode(variable).to_numpy()
-    except (ValueError, OverflowError):  # a climate model's own calendar, which NumPy lacks
+    except ValueError, OverflowError:  # a climate model's own calendar, which NumPy lacks
         return times, None
     counts, calendar = count_dates(dates.astype("datetime64[us]"))
     return ((times[0], counts), calendar) if calendar.counted in ("Y", "M") else (times, None)

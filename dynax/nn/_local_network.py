@@ -1,7 +1,7 @@
 """A network whose output at a site depends only on the sites nearby, on rings and open grids."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,7 +11,6 @@ from jaxtyping import PRNGKeyArray
 from dynax.nn._layers import Conv, Dense, Features, Key, Layer
 from dynax.nn._unet import Block
 
-Model = TypeVar("Model")
 Periodic = tuple[bool, ...]
 """For each axis of space, whether it is a ring. A plain vector has no axes."""
 
@@ -45,7 +44,7 @@ def _in_loop(conv: Conv, x: Features) -> Features:
 _in_loop.defjvp(lambda primals, tangents: jax.jvp(Conv.in_loop, primals, tangents))
 
 
-def for_loops(model: Model) -> Model:
+def for_loops[Model](model: Model) -> Model:
     """With its local networks in the form for gradients through `lax.scan`: see `Conv.in_loop`."""
 
     def is_conv(node: Any) -> bool:

@@ -1,7 +1,6 @@
 """What sources of random runs have in common: varied parameters, symmetries and failures."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,6 @@ from dynax.reconstruct._task import Symmetry
 from dynax.systems import AbstractReactionDiffusion, AbstractSystem, ElectroMechanics
 
 Ranges = Mapping[str, tuple[float, float]]
-System = TypeVar("System", bound=AbstractSystem)
 
 MOST_ATTEMPTS = 8
 LEAST_ACTIVITY = 0.05
@@ -25,7 +23,9 @@ def random_generator(key: PRNGKeyArray) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
-def varied(system: System, ranges: Ranges, shape: tuple[int, ...], key: PRNGKeyArray) -> System:
+def varied[System: AbstractSystem](
+    system: System, ranges: Ranges, shape: tuple[int, ...], key: PRNGKeyArray
+) -> System:
     """With each of these parameters drawn uniformly from its range."""
     rng = random_generator(key)
     system = replace_parameters(system, {name: rng.uniform(*ranges[name]) for name in ranges})

@@ -155,7 +155,7 @@ def _evaluate(jaxpr: core.Jaxpr, arguments: Sequence[Any], machine: Machine) -> 
 
     def bind_on_lanes(equation: core.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
         name = equation.primitive.name
-        inputs = list(map(spread, inputs, equation.invars))
+        inputs = list(map(spread, inputs, equation.invars, strict=True))
         if name in _CALLS:
             return _evaluate(equation.params[_CALLS[name]].jaxpr, inputs, machine)
         if name in _REWRITES:

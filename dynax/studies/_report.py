@@ -78,4 +78,6 @@ def _markdown(lines: list[list[str]]) -> str:
     """Aligned, so that it also reads as plain text."""
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     ruled = [lines[0], ["-" * width for width in widths], *lines[1:]]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in ruled)
+    return "\n".join(
+        f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in ruled
+    )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -25,8 +25,6 @@ from dynax.systems._flow_step import crop_rows, make_advance, pad_rows
 from dynax.systems._grid import AbstractGridSystem, State, random_blocks
 from dynax.systems._obstacle import Obstacle
 
-Result = TypeVar("Result")
-
 FASTEST_INFLOW = 0.125  # cells per step; the flow beside a body is over twice as fast
 
 
@@ -34,7 +32,7 @@ def _as_obstacle(value: Any) -> Obstacle | None:
     return value if value is None or isinstance(value, Obstacle) else Obstacle(value)
 
 
-def _measurement(method: Callable[[Any, State], Result]) -> Callable[[Any, State], Result]:
+def _measurement[Result](method: Callable[[Any, State], Result]) -> Callable[[Any, State], Result]:
     """Check the state, and compile a method to run in the state's precision."""
     compiled = eqx.filter_jit(method)
 

@@ -108,14 +108,14 @@ class Lattice:
             (displacement, stride), padded = carry
             # A copy into a kept buffer is fast, where a `pad` would stop the forces vectorising.
             copy_in = functools.partial(jax.lax.dynamic_update_slice, start_indices=(margin,))
-            padded = list(map(copy_in, padded, displacement))
+            padded = list(map(copy_in, padded, displacement, strict=True))
             corners = [[x[o:][:cells].reshape(-1, BLOCK) for o in self.offsets] for x in padded]
             forces = in_one_pass(_corner_forces, corners, self.springs, axial_lengths)
             stride = [
                 self.retention * last + self.mobility * sum_at_nodes(force)
                 for last, force in zip(stride, forces, strict=True)
             ]
-            return Motion(list(map(jnp.add, displacement, stride)), stride), padded
+            return Motion(list(map(jnp.add, displacement, stride, strict=True)), stride), padded
 
         padded = [jnp.zeros_like(x, shape=cells + margin) for x in motion.displacement]
         return jax.lax.fori_loop(0, steps, step, (motion, padded))[0]

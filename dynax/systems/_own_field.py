@@ -60,7 +60,7 @@ class ODE(AbstractODE):
 
         try:
             found = jax.tree.map(like, state, rates)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             found = None
         if _shapes(found) != _shapes(state):
             raise InputError(

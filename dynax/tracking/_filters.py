@@ -28,7 +28,7 @@ def blur(image: Float[Array, "y x"], taps: Float[np.ndarray, " taps"]) -> Float[
     """Convolve with symmetric taps along both axes. The edges are repeated."""
 
     def weigh(windows: list[Array]) -> Array:
-        return functools.reduce(jnp.add, map(jnp.multiply, taps.tolist(), windows))
+        return functools.reduce(jnp.add, map(jnp.multiply, taps.tolist(), windows, strict=True))
 
     return _along_both_axes(weigh, image, len(taps) // 2)
 

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jaxtyping import PyTree
@@ -18,7 +18,6 @@ from dynax.training._settings import Settings
 
 FORMAT_VERSION = 1
 
-Tree = TypeVar("Tree")
 Curve = list[list[float]]
 
 
@@ -36,7 +35,7 @@ class Checkpoints:
         """Whether this job has a whole checkpoint. Another job's is refused."""
         return bool(self._notes(settings))
 
-    def resume(self, start: Tree, settings: Settings) -> tuple[Tree, Curve]:
+    def resume[Tree](self, start: Tree, settings: Settings) -> tuple[Tree, Curve]:
         """The last saved state and its loss curve; or else `start`, and an empty one."""
         try:
             return self._restore(start, settings)
@@ -67,7 +66,7 @@ class Checkpoints:
         if not any(folder.iterdir()):
             folder.rmdir()
 
-    def _restore(self, start: Tree, settings: Settings) -> tuple[Tree, Curve]:
+    def _restore[Tree](self, start: Tree, settings: Settings) -> tuple[Tree, Curve]:
         notes = self._notes(settings)
         if not notes:
             return start, []

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -18,8 +18,6 @@ from dynax.training._leaves import named_arrays, with_arrays
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS, CHECKPOINTS = "model.json", "weights.npz", "checkpoints"
-
-Model = TypeVar("Model")
 
 
 def save_model(
@@ -36,7 +34,7 @@ def save_model(
         text.write_text(json.dumps(whole, indent=1), "utf-8")
 
 
-def load_model(folder: str | Path, build: Callable[[dict[str, Any]], Model]) -> Model:
+def load_model[Model](folder: str | Path, build: Callable[[dict[str, Any]], Model]) -> Model:
     """Read a model. `build(description)` makes one of its structure; its arrays are not used."""
     folder = Path(folder)
     if not (folder / DESCRIPTION).is_file():

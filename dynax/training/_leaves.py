@@ -1,13 +1,11 @@
 """A model's arrays by name: the form in which they are optimised and stored."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
 from jaxtyping import PyTree
-
-Tree = TypeVar("Tree")
 
 
 def _name(path: Any) -> str:
@@ -23,6 +21,6 @@ def named_arrays(tree: PyTree) -> dict[str, Any]:
     }
 
 
-def with_arrays(tree: Tree, arrays: Mapping[str, Any]) -> Tree:
+def with_arrays[Tree](tree: Tree, arrays: Mapping[str, Any]) -> Tree:
     """A copy of the tree with these of its arrays replaced."""
     return jax.tree.map_with_path(lambda path, leaf: arrays.get(_name(path), leaf), tree)

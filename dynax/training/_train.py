@@ -4,7 +4,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -23,7 +23,6 @@ from dynax.training._leaves import named_arrays, with_arrays
 from dynax.training._settings import Settings, build_optimiser
 from dynax.training._stream import Stream, count_examples
 
-Model = TypeVar("Model")
 Loss = Callable[[Any, PyTree[Array], PRNGKeyArray | None], Float[Array, ""]]
 Weights = dict[str, Array]
 
@@ -43,7 +42,7 @@ class History(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Trained(Generic[Model]):
+class Trained[Model]:
     model: Model
     """With the weights that did best on the validation data."""
     history: History
@@ -55,7 +54,7 @@ class _State(NamedTuple):
     optimiser: optax.OptState
 
 
-def train(
+def train[Model](
     model: Model,
     loss: Loss,
     data: Stream | PyTree[Array],

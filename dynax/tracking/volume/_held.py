@@ -1,17 +1,14 @@
 """A fence against fusion on the CPU."""
 
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
 
 from dynax.stencil import on_cpu
 
-Tree = TypeVar("Tree")
 NEVER_MET = -1.2345678e38
 
 
-def held(tree: Tree) -> Tree:
+def held[Tree](tree: Tree) -> Tree:
     """The same arrays, written to memory here.
 
     XLA would compute a particle's numbers again for each of its pixels, in loops too tangled to

@@ -1,6 +1,6 @@
 """The particles of one frame, as rows of arrays."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,8 +9,6 @@ from jaxtyping import Bool, Float, Int
 from dynax.tracking._histograms import NEIGHBOURS
 from dynax.tracking._neighbours import centre_and_spacing, nearest
 from dynax.tracking.volume._optics import Optics
-
-Rows = TypeVar("Rows")
 
 
 class Particles(NamedTuple):
@@ -46,16 +44,16 @@ def new_particles(position: Float[np.ndarray, "n 3"], cameras: int, **known: Any
     )
 
 
-def select(rows: Rows, which: Any) -> Rows:
+def select[Rows](rows: Rows, which: Any) -> Rows:
     which = np.flatnonzero(which) if getattr(which, "dtype", None) == np.bool_ else which
     return jax.tree.map(lambda values: values[which], rows)
 
 
-def join(*sets: Rows) -> Rows:
+def join[Rows](*sets: Rows) -> Rows:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *sets)
 
 
-def shuffled(rows: Rows, count: int) -> Rows:
+def shuffled[Rows](rows: Rows, count: int) -> Rows:
     """Particles that are refined at once should not be neighbours."""
     return select(rows, np.random.default_rng(0).permutation(count))
 
