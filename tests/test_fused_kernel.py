@@ -19,6 +19,7 @@ from dynax.systems import (
     Barkley,
     BuenoOrovio,
     FentonKarma,
+    KuramotoSivashinsky,
     ReactionDiffusion,
     Stimulus,
 )
@@ -139,6 +140,32 @@ def test_nested_ensembles_have_their_own_parameters():
     assert_paths_agree(Barkley(), compute)
 
 
+@needs_mosaic
+@pytest.mark.parametrize("points", [8, 256])
+def test_a_ring_on_the_chip_agrees(points):
+    system = KuramotoSivashinsky(dx=0.4, forcing=0.1, wavelength=0.2 * points)
+    states = 3 * random_state(system, (points,), members=(2,))
+
+    def compute(system):
+        def member(advection, state):
+            own = dataclasses.replace(system, advection=advection)
+            return dynax.simulate(own, state, 2).final, value_and_gradient(own, state, 2)
+
+        return jax.vmap(member)(jnp.array([0.8, 1.0]), states)
+
+    assert_paths_agree(system, compute)
+
+
+@needs_mosaic
+def test_a_ring_lowers_for_cuda_or_says_why_not():
+    system = KuramotoSivashinsky(backend="fused")
+    run = jax.jit(jax.vmap(lambda state: dynax.simulate(system, state, 40, throw=False).final))
+    lowered = run.trace(np.zeros((3, 1, 256), np.float32)).lower(lowering_platforms=("cuda",))
+    assert "mosaic_gpu" in lowered.as_text()
+    with pytest.raises(dynax.InputError, match="power of two"):
+        run(np.zeros((3, 1, 100), np.float32))
+
+
 def everything(u, v, power):
     """Uses each operation that the kernel claims to lower."""
     x = jnp.abs(u) + 0.5
@@ -189,6 +216,15 @@ def test_long_runs_from_chaos_agree():
     system = Barkley(backend="xla")
     state = dynax.simulate(system, system.initial_state(jax.random.key(0)), 3000).final
     assert_paths_agree(system, lambda system: value_and_gradient(system, state, 128))
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="only hardware can show a race")
+@pytest.mark.parametrize("points", [64, 1024])
+def test_a_ring_stays_on_its_attractor(points):
+    system = KuramotoSivashinsky()
+    state = dynax.simulate(system, system.initial_state(jax.random.key(0), (points,)), 10**5).final
+    assert 0.5 < state.std() < 2
+    assert_paths_agree(system, lambda system: dynax.simulate(system, state, 40).final)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from dynax.stencil._device import on_cpu
 from dynax.stencil._flat import FlatEngine
 from dynax.stencil._fused import FusedEngine
 from dynax.stencil._laplacian import Offset
-from dynax.stencil._path import Backend, choose_path
+from dynax.stencil._path import Backend, choose_path, stencil_obstacle
 from dynax.stencil._rule import Inputs, Rule, Values
 from dynax.stencil._slabs import Slabs
 from dynax.stencil._xla import XlaEngine
@@ -45,7 +45,7 @@ def stencil_loop(
     grid = slabs.padded_grid if slabs else state.shape[1:]
     signals = jax.eval_shape(signals_at, jax.ShapeDtypeStruct((1,), state.dtype))
     inputs = Inputs(constants, list(maps), list(signals))
-    path = choose_path(rule, grid, state.dtype, inputs, adjoint, backend)
+    path = choose_path(state.dtype, adjoint, backend, lambda: stencil_obstacle(rule, grid, inputs))
     is_large = len(grid) > 1 and math.prod(grid) >= CELLS_WORTH_FLATTENING
     if path.name == "fused":
         engine = FusedEngine(rule, grid, interpret=backend == "interpret")

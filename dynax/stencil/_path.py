@@ -1,7 +1,8 @@
 """Decide between the fused kernel and the XLA path, and say why."""
 
 import math
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, get_args
 
 import jax
 import numpy as np
@@ -20,21 +21,21 @@ GPU_GENERATIONS = (9, 10)  # Hopper and data-centre Blackwell, which Mosaic GPU 
 MOST_VALUES = 2**30  # the kernel indexes one member's padded state with 32 bits
 
 
+def check_backend(backend: str) -> None:
+    if backend not in get_args(Backend):
+        raise InputError(f"backend must be one of {get_args(Backend)}, not {backend!r}")
+
+
 def choose_path(
-    rule: Rule,
-    grid: tuple[int, ...],
-    dtype: np.dtype,
-    inputs: Inputs,
-    adjoint: Adjoint,
-    backend: Backend,
+    dtype: np.dtype, adjoint: Adjoint, backend: Backend, own_obstacle: Callable[[], str | None]
 ) -> Path:
+    """`own_obstacle` says what, if anything, keeps this problem from its kernel."""
     if backend == "xla":
         return Path("xla", "backend='xla' was chosen")
     if adjoint == "forward":
         return Path("xla", "adjoint='forward' needs derivatives that the fused kernel lacks")
-    obstacle = (backend == "auto" and _device_obstacle()) or _problem_obstacle(
-        rule, grid, dtype, inputs
-    )
+    obstacle = (backend == "auto" and _device_obstacle()) or _setting_obstacle(dtype)
+    obstacle = obstacle or own_obstacle()
     if not obstacle:
         chosen = "float32 on a supported GPU" if backend == "auto" else f"{backend=} was chosen"
         return Path("fused", chosen)
@@ -55,13 +56,15 @@ def _device_obstacle() -> str | None:
     return None
 
 
-def _problem_obstacle(
-    rule: Rule, grid: tuple[int, ...], dtype: np.dtype, inputs: Inputs
-) -> str | None:
+def _setting_obstacle(dtype: np.dtype) -> str | None:
     if dtype != np.float32:
         return f"the fused kernel computes in float32, and the state is {dtype}"
     if jax.__version_info__ < OLDEST_JAX:
         return f"the fused kernel needs JAX 0.11.2 or later, and this is {jax.__version__}"
+    return None
+
+
+def stencil_obstacle(rule: Rule, grid: tuple[int, ...], inputs: Inputs) -> str | None:
     engine = FusedEngine(rule, grid)
     if engine.rows.length(max(rule.fields, len(inputs.maps))) > MOST_VALUES:
         return f"{math.prod(grid)} cells are more than the fused kernel can index"

@@ -1,7 +1,8 @@
 """Exponential time differencing of fourth order (Cox and Matthews 2002), for stiff equations."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 from jaxtyping import Array, Inexact
@@ -15,22 +16,26 @@ def etdrk4(
     linear: Modes, drive: Callable[[Modes], Modes], dt: Parameter
 ) -> Callable[[Modes], Modes]:
     """One step of `modes' = linear·modes + drive(modes)`, exact in the linear part."""
+    return functools.partial(etdrk4_step, etdrk4_weights(linear, dt), drive)
+
+
+def etdrk4_weights(linear: Modes, dt: Parameter) -> list[Modes]:
     growth = dt * linear
     decay, half_decay = jnp.exp(growth), jnp.exp(growth / 2)
     half = dt / 2 * _phi(growth / 2)[0]
     phi1, phi2, phi3 = _phi(growth)
     first, middle = dt * (phi1 - 3 * phi2 + 4 * phi3), dt * (2 * phi2 - 4 * phi3)
-    last = dt * (4 * phi3 - phi2)
+    return [decay, half_decay, half, first, middle, dt * (4 * phi3 - phi2)]
 
-    def step(modes: Modes) -> Modes:
-        at_start = drive(modes)
-        a = half_decay * modes + half * at_start
-        at_a = drive(a)
-        at_b = drive(half_decay * modes + half * at_a)
-        at_c = drive(half_decay * a + half * (2 * at_b - at_start))
-        return decay * modes + first * at_start + middle * (at_a + at_b) + last * at_c
 
-    return step
+def etdrk4_step(weights: Sequence[Modes], drive: Callable[[Modes], Modes], modes: Modes) -> Modes:
+    decay, half_decay, half, first, middle, last = weights
+    at_start = drive(modes)
+    a = half_decay * modes + half * at_start
+    at_a = drive(a)
+    at_b = drive(half_decay * modes + half * at_a)
+    at_c = drive(half_decay * a + half * (2 * at_b - at_start))
+    return decay * modes + first * at_start + middle * (at_a + at_b) + last * at_c
 
 
 def _phi(z: Modes) -> list[Modes]:

@@ -1,16 +1,19 @@
 """The Kuramoto-Sivashinsky equation, by ETDRK4."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import scipy
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from dynax.core import Adjoint, Loop, Parameter, parameter, require_positive, scan_steps
-from dynax.systems._exponential import etdrk4
-from dynax.systems._fourier import Modes, fourier_pair
+from dynax.core import Adjoint, Loop, Parameter, parameter, require_positive
+from dynax.stencil import Backend, FourierPair, Modes, check_backend, spectral_loop
+from dynax.systems._exponential import etdrk4_step, etdrk4_weights
 from dynax.systems._grid import AbstractGridSystem, State
 
 
@@ -19,7 +22,7 @@ class KuramotoSivashinsky(AbstractGridSystem):
 
     The forcing is `f = forcing·cos(2πx/wavelength)`, and the ring's length is N·dx. The defaults
     are the smallest chaotic case of Herzog (2021): length 22 on 64 points. Its larger cases have
-    `dx=100/256` and `forcing=0.01`, on 256 and 512 points.
+    `dx=100/256` and `forcing=0.01`, on 256 and 512 points. `backend` is as for reaction-diffusion.
     """
 
     advection: Parameter = parameter(1.0)
@@ -29,6 +32,7 @@ class KuramotoSivashinsky(AbstractGridSystem):
     wavelength: Parameter = parameter(100.0)
     dx: Parameter = parameter(22 / 64)
     dt: Parameter = parameter(0.25)
+    backend: Backend = eqx.field(default="auto", static=True)
 
     periodic: ClassVar[bool] = True
     fields: ClassVar[tuple[str, ...]] = ("y",)
@@ -38,25 +42,19 @@ class KuramotoSivashinsky(AbstractGridSystem):
 
     def __check_init__(self) -> None:
         require_positive(hyperdiffusion=self.hyperdiffusion, wavelength=self.wavelength)
+        check_backend(self.backend)
 
     def step(self, state: State, t: Float[Array, ""] | float = 0.0) -> State:
         return self.loop(state, "forward").step(state, t)
 
     def loop(self, state: State, adjoint: Adjoint) -> Loop:
         points = state.shape[1]
-        analyse, synthesise, differentiate = fourier_pair(points, state.dtype)
         k = jnp.arange(points // 2 + 1, dtype=state.dtype) * (2 * math.pi / points / self.dx)
         linear = self.antidiffusion * k**2 - self.hyperdiffusion * k**4
-        steepen = -0.5 * self.advection * k
+        weights = [-0.5 * self.advection * k, *etdrk4_weights(linear, self.dt)]
         x = jnp.arange(points, dtype=state.dtype) * self.dx
-        forcing = analyse(self.forcing * jnp.cos(2 * math.pi * x / self.wavelength))
-
-        def drive(modes: Modes) -> Modes:
-            return steepen * differentiate(synthesise(modes) ** 2) + forcing
-
-        step = etdrk4(linear, drive, self.dt)
-        advance = scan_steps(lambda modes, _: step(modes))
-        return Loop(advance, lambda y: analyse(y[0]), lambda modes: synthesise(modes)[None])
+        forcing = self.forcing * jnp.cos(2 * math.pi * x / self.wavelength)
+        return spectral_loop(_stepping, forcing, weights, adjoint=adjoint, backend=self.backend)
 
     def accurate_dt(self) -> Parameter:
         return 0.15 * self.hyperdiffusion / self.antidiffusion**2
@@ -101,6 +99,17 @@ class KuramotoSivashinsky(AbstractGridSystem):
         amplitude = jnp.abs(self.antidiffusion) ** 1.5 / self.hyperdiffusion**0.5
         amplitude /= jnp.where(self.advection == 0, 1, jnp.abs(self.advection))
         return 0.1 * amplitude * (noise - noise.mean())
+
+
+def _stepping(
+    pair: FourierPair, forcing: Float[Array, " points"], steepen: Modes, *weights: Modes
+) -> Callable[[Modes], Modes]:
+    forced = pair.analyse(forcing)
+
+    def drive(modes: Modes) -> Modes:
+        return steepen * pair.differentiate(pair.synthesise(modes) ** 2) + forced
+
+    return functools.partial(etdrk4_step, weights, drive)
 
 
 def _fill_gaps(frame: Float[Array, " points"]) -> Float[Array, " points"]:

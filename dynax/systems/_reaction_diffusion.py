@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -29,6 +29,7 @@ from dynax.stencil import (
     Stencil,
     Taps,
     Values,
+    check_backend,
     choose_stencil,
     conductances,
     stencil_loop,
@@ -87,8 +88,7 @@ class AbstractReactionDiffusion(AbstractGridSystem):
     devices: int | None = eqx.field(default=None, static=True)
 
     def __check_init__(self) -> None:
-        if self.backend not in get_args(Backend):
-            raise InputError(f"backend must be one of {get_args(Backend)}, not {self.backend!r}")
+        check_backend(self.backend)
         if self.devices is not None:
             require_count("devices", self.devices)
         if not 1 <= len(self.diffusions) <= len(self.fields):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Inexact
 
-from dynax.stencil import on_cpu
+from dynax.stencil._device import on_cpu
 
 Values = Float[Array, " points"]
 Modes = Inexact[Array, "*parts modes"]
@@ -25,9 +25,18 @@ class FourierPair(NamedTuple):
     """`i` times the modes: times the wavenumber, those of the derivative."""
 
 
+Stepping = Callable[..., Callable[[Modes], Modes]]
+"""From the transforms, a source and some weights of the modes to one step. It may only add,
+multiply and transform, so that the fused kernel can run it too."""
+
+
+def quarter_turns(points: int) -> np.ndarray:
+    """`i` for each mode, but for the highest of an even ring, which has no derivative."""
+    return np.where(2 * np.arange(points // 2 + 1) == points, 0, 1j)
+
+
 def fourier_pair(points: int, dtype: np.dtype) -> FourierPair:
-    # The highest mode of an even ring has no derivative.
-    turn = np.where(2 * np.arange(points // 2 + 1) == points, 0, 1j)
+    turn = quarter_turns(points)
     if points > (MOST_BY_MATRIX_ON_CPU if on_cpu() else MOST_BY_MATRIX_ON_GPU):
         turn = turn.astype(np.result_type(dtype, np.complex64))
         return FourierPair(
