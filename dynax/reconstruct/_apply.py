@@ -1,13 +1,14 @@
 """Run a model over a recording of any length and intensity scale."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from dynax._errors import InputError
 from dynax.core import keeps_precision, require_memory
@@ -24,10 +25,12 @@ from dynax.reconstruct._intensity import Units, on_model_scale
 from dynax.reconstruct._model import Reconstructor
 from dynax.reconstruct._plausible import check_motion
 
-VALUES_AT_ONCE = 2**24
+VALUES_AT_ONCE = 2**22  # small enough that the allocator reuses its memory, which saves page faults
 LEAST_SIDE = 2
 
 Piece = Float[np.ndarray, "time outputs *space"]
+Outside = Bool[np.ndarray, "time *space"] | None
+"""The cells that get no estimate."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +46,28 @@ class Reconstruction:
     stride: int
 
     def __iter__(self) -> Iterator[Piece]:
+        return (self._finished(np.array(piece), outside) for piece, outside in self._computed())
+
+    def whole(self) -> Piece:
+        whole, done = None, 0
+        for piece, outside in self._computed():
+            if whole is None:
+                whole = np.empty((len(self.frames), *piece.shape[1:]), float_type(self.movie))
+            part, done = whole[done : done + len(piece)], done + len(piece)
+            part[:] = piece
+            self._finished(part, outside)
+        assert whole is not None
+        return whole
+
+    def _computed(self) -> Iterator[tuple[Piece, Outside]]:
+        """The device works on the next piece while the host copies this one."""
+        started = itertools.chain(self._started(), [None])
+        for now, _ in itertools.pairwise(started):
+            assert now is not None
+            estimates, count, outside = now
+            yield np.asarray(estimates)[:count], None if outside is None else outside[:count]
+
+    def _started(self) -> Iterator[tuple[Array, int, Outside]]:
         task, movie = self.model.task, self.rescaled or self.movie
         cells = math.prod(movie.shape[2:]) * self.model.encoding.instrument.enlarge**task.dimensions
         most = max(1, VALUES_AT_ONCE // (cells * max(task.channels, len(task.inputs))))
@@ -53,30 +78,28 @@ class Reconstruction:
         windows, centre = windows.reshape(reach.shape), task.offsets.index(0)
         for first in self.frames[::count]:
             frames = read_frames(movie, np.clip(first + needed, 0, movie.shape[0] - 1))
-            estimates = self._estimates(frames, windows, centre)
-            yield self._in_own_units(estimates[: self.frames.stop - first])
+            estimates, outside = self._estimates(frames, windows, centre)
+            estimates.copy_to_host_async()
+            yield estimates, self.frames.stop - first, outside
 
-    def whole(self) -> Piece:
-        return np.concatenate(list(self))
-
-    def _estimates(self, frames: np.ndarray, windows: np.ndarray, centre: int) -> Piece:
+    def _estimates(
+        self, frames: np.ndarray, windows: np.ndarray, centre: int
+    ) -> tuple[Array, Outside]:
         instrument = self.model.encoding.instrument
         if self.rescaled is not None:
             for level in instrument.stuck:  # rescaling has rounded them
                 frames[np.isclose(frames, level, rtol=0, atol=1e-6)] = level
-        missing = np.isnan(frames)
-        if instrument.has_gaps or not missing.any():
-            return np.array(self.model.at(frames, windows))
+        if instrument.has_gaps or not (missing := np.isnan(frames)).any():
+            return self.model.at(frames, windows), None
         # The network has never seen a gap, so it is not trusted within one.
-        estimates = np.array(self.model.at(_filled(frames), windows))
-        outside = np.asarray(missing[windows[:, centre]].any(axis=1))
-        inner = [1] * (estimates.ndim - outside.ndim)
-        return np.where(
-            outside.reshape(len(outside), *inner, *outside.shape[1:]), np.nan, estimates
-        )
+        return self.model.at(_filled(frames), windows), missing[windows[:, centre]].any(axis=1)
 
-    def _in_own_units(self, estimates: Piece) -> Piece:
+    def _finished(self, estimates: Piece, outside: Outside) -> Piece:
+        """In the recording's units. It works in place, since a copy takes as long as a GPU."""
         estimates = estimates.astype(float_type(self.movie), copy=False)
+        if outside is not None:
+            inner = tuple(range(1, 1 + estimates.ndim - outside.ndim))
+            np.copyto(estimates, np.nan, where=np.expand_dims(outside, inner))
         is_restored = self.model.encoding.instrument.restores and not self.model.task.layers
         if self.rescaled is not None and is_restored:
             gain, offset = self.rescaled.gain, self.rescaled.offset
