@@ -90,7 +90,9 @@ def _scan_in_pairs(
                 index < steps, lambda: step(fields, now)[part], lambda: fields[part]
             )
 
-        # Apart, the first field's pass and the others' do not compete for the cache.
+        if len(fields) > 2:  # ionic models, whose fields share costly gates
+            return update(slice(None))
+        # Apart, the two fields' passes do not compete for the cache.
         return jax.lax.cond(
             index < steps, lambda: [*update(slice(1)), *update(slice(1, None))], lambda: fields
         )

@@ -6,11 +6,14 @@ import jax
 import jax.numpy as jnp
 
 from dynax.core import Parameter
+from dynax.stencil import on_cpu
 from dynax.systems._reaction_diffusion import Scalar
 
 
 def sigmoid(x: Scalar, steepness: Parameter) -> Scalar:
     """The papers' `(1 + tanh(steepness·x))/2`."""
+    if on_cpu():  # there a tanh is one rational function, and a sigmoid needs an exponential too
+        return 0.5 + 0.5 * jnp.tanh(steepness * x)
     return jax.nn.sigmoid(2 * steepness * x)
 
 
