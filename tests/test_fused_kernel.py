@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import dynax
 from dynax.stencil import _lanewise, _rows, _tiling
-from dynax.stencil._path import OLDEST_JAX
 from dynax.systems import (
     AlievPanfilov,
     Barkley,
@@ -25,7 +24,6 @@ from dynax.systems import (
 )
 from tests.helpers import assert_trees_close
 
-needs_mosaic = pytest.mark.skipif(jax.__version_info__ < OLDEST_JAX, reason="needs JAX 0.11.2")
 HAS_GPU = dynax.which_path(Barkley(), np.zeros((2, 8), np.float32)).name == "fused"
 KERNEL = "fused" if HAS_GPU else "interpret"
 
@@ -65,7 +63,6 @@ def with_tiling(depth, rows, planes, streams):
     return mock.patch("dynax.stencil._fused.plan_launches", plan)
 
 
-@needs_mosaic
 @settings(max_examples=4)
 @given(
     shape=st.tuples(st.lists(st.integers(1, 4), max_size=2), st.integers(1, 200)).map(
@@ -117,7 +114,6 @@ MODELS = {
 }
 
 
-@needs_mosaic
 @pytest.mark.parametrize("model", MODELS)
 def test_every_kind_of_model_agrees(model):
     shape = (3, 40)
@@ -127,7 +123,6 @@ def test_every_kind_of_model_agrees(model):
         assert_paths_agree(system, lambda system: value_and_gradient(system, state, 2))
 
 
-@needs_mosaic
 def test_nested_ensembles_have_their_own_parameters():
     states = random_state(Barkley(), (30,), members=(3,))
 
@@ -140,7 +135,6 @@ def test_nested_ensembles_have_their_own_parameters():
     assert_paths_agree(Barkley(), compute)
 
 
-@needs_mosaic
 @pytest.mark.parametrize("points", [8, 256])
 def test_a_ring_on_the_chip_agrees(points):
     system = KuramotoSivashinsky(dx=0.4, forcing=0.1, wavelength=0.2 * points)
@@ -156,7 +150,6 @@ def test_a_ring_on_the_chip_agrees(points):
     assert_paths_agree(system, compute)
 
 
-@needs_mosaic
 def test_a_ring_lowers_for_cuda_or_says_why_not():
     system = KuramotoSivashinsky(backend="fused")
     run = jax.jit(jax.vmap(lambda state: dynax.simulate(system, state, 40, throw=False).final))
@@ -185,13 +178,11 @@ def with_everything(backend="auto"):
     )
 
 
-@needs_mosaic
 def test_every_operation_agrees():
     system = with_everything()
     assert_paths_agree(system, lambda s: value_and_gradient(s, random_state(s, (100,)), 1))
 
 
-@needs_mosaic
 @pytest.mark.parametrize(
     ("build", "members", "shape"),
     [
@@ -232,13 +223,9 @@ def test_a_ring_stays_on_its_attractor(points):
     [
         (lambda u: -u, np.float32, "8.0", "Hopper or Blackwell"),
         (lambda u: -u, np.float64, "9.0", "float32"),
-        pytest.param(lambda u: -u, np.float32, "9.0", None, marks=needs_mosaic),
-        pytest.param(lambda u: jnp.arctan(u), np.float32, "9.0", "'atan'", marks=needs_mosaic),
-        pytest.param(
-            lambda u: jnp.interp(u, jnp.arange(3.0), jnp.ones(3)),
-            *(np.float32, "9.0", "a table"),
-            marks=needs_mosaic,
-        ),
+        (lambda u: -u, np.float32, "9.0", None),
+        (lambda u: jnp.arctan(u), np.float32, "9.0", "'atan'"),
+        (lambda u: jnp.interp(u, jnp.arange(3.0), jnp.ones(3)), np.float32, "9.0", "a table"),
     ],
 )
 def test_a_gpu_gets_the_kernel_only_where_it_applies(

@@ -3,9 +3,6 @@
 No other module touches it. A block is 128 threads, and a vector is one register in each.
 """
 
-# The type checker sees the oldest JAX that dynax supports, whose Mosaic predates these kernels.
-# pyright: reportAttributeAccessIssue=false, reportCallIssue=false
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,7 +71,7 @@ def place(value: Array) -> Array:
 
 
 def reciprocal(value: Lanes) -> Lanes:
-    result = plgpu.ShapeDtypeStruct((LANES,), jnp.float32, _layout())
+    result = plgpu.ShapeDtypeStruct((LANES,), jnp.dtype(jnp.float32), _layout())
 
     def of_one(x: Any, _: Any) -> Any:
         return mgpu.utils.inline_ptx("rcp.approx.ftz.f32 $0, $1;", x, result_types=x.type)

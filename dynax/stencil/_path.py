@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Literal, get_args
 
-import jax
 import numpy as np
 
 from dynax._errors import InputError
@@ -16,7 +15,6 @@ from dynax.stencil._rule import Inputs, Rule
 
 Backend = Literal["auto", "xla", "fused", "interpret"]
 
-OLDEST_JAX = (0, 11, 2)
 GPU_GENERATIONS = (9, 10)  # Hopper and data-centre Blackwell, which Mosaic GPU targets
 MOST_VALUES = 2**30  # the kernel indexes one member's padded state with 32 bits
 
@@ -34,7 +32,9 @@ def choose_path(
         return Path("xla", "backend='xla' was chosen")
     if adjoint == "forward":
         return Path("xla", "adjoint='forward' needs derivatives that the fused kernel lacks")
-    obstacle = (backend == "auto" and _device_obstacle()) or _setting_obstacle(dtype)
+    obstacle = _device_obstacle() if backend == "auto" else None
+    if not obstacle and dtype != np.float32:
+        obstacle = f"the fused kernel computes in float32, and the state is {dtype}"
     obstacle = obstacle or own_obstacle()
     if not obstacle:
         chosen = "float32 on a supported GPU" if backend == "auto" else f"{backend=} was chosen"
@@ -53,14 +53,6 @@ def _device_obstacle() -> str | None:
     generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
     if generation not in map(str, GPU_GENERATIONS):
         return f"the fused kernel needs a Hopper or Blackwell GPU, not {device.device_kind}"
-    return None
-
-
-def _setting_obstacle(dtype: np.dtype) -> str | None:
-    if dtype != np.float32:
-        return f"the fused kernel computes in float32, and the state is {dtype}"
-    if jax.__version_info__ < OLDEST_JAX:
-        return f"the fused kernel needs JAX 0.11.2 or later, and this is {jax.__version__}"
     return None
 
 

@@ -50,7 +50,7 @@ def _in_modes(stepping: Stepping, source: Values, weights: Sequence[Array]) -> L
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def _on_chip(stepping: Stepping, steps: int, interpret: bool, *arrays: Array) -> Values:
-    from dynax.stencil._ring import advance_ring  # slow to import, and needs a recent JAX
+    from dynax.stencil._ring import advance_ring  # slow to import
 
     return advance_ring(stepping, steps, interpret, *arrays)
 

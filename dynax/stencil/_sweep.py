@@ -75,7 +75,7 @@ def run_sweep(
     *sources: Float[Array, "#members _"],
 ) -> tuple[list[Float[Array, "members packed"]], dict[int, Float[Array, " members"]]]:
     """The state after each kept step, and each sum over the grid."""
-    from dynax.stencil._block import launch  # slow to import, and needs a recent JAX
+    from dynax.stencil._block import launch  # slow to import
 
     outputs = launch(sweep, scalars, state, *sources)
     if not sweep.sums:
