@@ -63,6 +63,7 @@ def with_tiling(depth, rows, planes, streams):
     return mock.patch("dynax.stencil._fused.plan_launches", plan)
 
 
+@pytest.mark.long
 @settings(max_examples=4)
 @given(
     shape=st.tuples(st.lists(st.integers(1, 4), max_size=2), st.integers(1, 200)).map(
@@ -114,6 +115,7 @@ MODELS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", MODELS)
 def test_every_kind_of_model_agrees(model):
     shape = (3, 40)
@@ -135,7 +137,7 @@ def test_nested_ensembles_have_their_own_parameters():
     assert_paths_agree(Barkley(), compute)
 
 
-@pytest.mark.parametrize("points", [8, 256])
+@pytest.mark.parametrize("points", [8, pytest.param(256, marks=pytest.mark.long)])
 def test_a_ring_on_the_chip_agrees(points):
     system = KuramotoSivashinsky(dx=0.4, forcing=0.1, wavelength=0.2 * points)
     states = 3 * random_state(system, (points,), members=(2,))
@@ -178,11 +180,13 @@ def with_everything(backend="auto"):
     )
 
 
+@pytest.mark.long
 def test_every_operation_agrees():
     system = with_everything()
     assert_paths_agree(system, lambda s: value_and_gradient(s, random_state(s, (100,)), 1))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("build", "members", "shape"),
     [

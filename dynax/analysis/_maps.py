@@ -60,7 +60,7 @@ def wave_maps(movie: Movie, dt: float = 1.0, dx: float = 1.0) -> WaveMaps:
 
     level = (beat.min(axis=0) + beat.max(axis=0)) / 2
     onset = activation_time(beat, dt, level, count_start=interval is None)
-    if np.isnan(onset[inside]).all():
+    if np.isnan(np.asarray(onset)[inside]).all():
         raise InputError("these frames show no upstroke; check the frames, and --invert")
     onset = np.where(inside, onset - np.nanmin(onset[inside]), np.nan)
     angles = np.where(inside, phase(smooth_known(smooth, 2 * SMOOTHING)), np.nan)

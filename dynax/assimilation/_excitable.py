@@ -74,7 +74,7 @@ def measure_beat(movie: Float[np.ndarray, "time *space"]) -> Beat:
         raise InputError("these frames end as the wave begins; include a whole action potential")
 
     slopes = np.reshape(np.gradient(smooth_known(onset, 1.5)), (onset.ndim, *onset.shape))
-    slowness = np.median(np.linalg.norm(slopes, axis=0)[fires])
+    slowness = np.median(np.linalg.norm(slopes[:, fires], axis=0))
     rise = float(np.ptp(shape) / changes.max())
     # A front wider than the view tells only that the wave is fast.
     return Beat(shape[before:], rise, 1 / max(slowness, rise / max(onset.shape)), interval)

@@ -67,7 +67,7 @@ class AbstractForecaster(Stepper):
             )
         widen = self.prefers_float64 and not is_traced((self, pasts, keys))
         with jax.enable_x64(True) if widen else precision_of(pasts, self):
-            recent = jnp.asarray(pasts[:, -self.history :])  # pyright: ignore[reportIndexIssue]
+            recent = jnp.asarray(pasts[:, -self.history :])  # pyright: ignore
             return _predict(self, recent, frames, keys, widen)
 
     def with_noise_times(self, factor: float) -> "AbstractForecaster":

@@ -162,7 +162,7 @@ class VectorField(AbstractForecaster):
     @property
     def is_sparse(self) -> bool:
         counts = np.bincount([field for field, _ in self.entries], minlength=1)
-        return self.network is None and counts.max() <= MOST_SHOWN
+        return self.network is None and int(counts.max()) <= MOST_SHOWN
 
     def equations(self, names: Sequence[str] | None = None, dx: float = 1.0) -> list[str]:
         """Each field's rate in words: `u[-1]` is the cell before, and `u_x` a derivative."""

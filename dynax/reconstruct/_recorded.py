@@ -189,19 +189,19 @@ class _Reader:
         smallest = tuple(np.min([run.shape[2:] for run in self.targets], axis=0).tolist())
         tile = piece_of(smallest, request.plan.tile, factor)
         ends = np.cumsum([len(part.frames) for part in parts])
+        total = int(ends[-1])
         count = request.plan.count(tile)
         if all(run.shape[2:] == tile for run in self.targets):
-            count = min(count, ends[-1])
-        chosen = np.sort(rng.choice(ends[-1], count, replace=count > ends[-1]))
+            count = min(count, total)
+        chosen = np.sort(rng.choice(total, count, replace=count > total))
         offsets = np.array(request.task.offsets)[cut_short(request, count, rng)]
         windows, targets = [], []
         for position, own in zip(chosen, offsets, strict=True):
             index = np.searchsorted(ends, position, "right")
             run, frames = parts[index]
             frame = frames[position - ends[index]]
-            corner = rng.integers(
-                np.subtract(self.inputs[run].shape[2:], np.divide(tile, factor)) + 1
-            )
+            room = np.subtract(self.inputs[run].shape[2:], np.divide(tile, factor)) + 1
+            corner = rng.integers(room.astype(int))
             fine = [slice(factor * at, factor * at + n) for at, n in zip(corner, tile, strict=True)]
             coarse = [slice(part.start // factor, part.stop // factor) for part in fine]
             window = read_frames(self.inputs[run], np.clip(frame + own, frames[0], frames[-1]))

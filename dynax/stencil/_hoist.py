@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 Bind = Callable[[core.JaxprEqn, list[Any]], Sequence[Any]]
 
 
-def trace(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[core.ClosedJaxpr, PyTree]:
+def trace(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[core.Jaxpr, PyTree]:
     """A function's equations, with inner `jit` calls opened, and the shapes of its results."""
     with jax.disable_jit():
         return jax.make_jaxpr(function, return_shape=True)(*arguments)
@@ -70,7 +70,8 @@ def hoist(
     for equation in equations:
         inverted = [False, True] if id(equation) in scalings else [False] * len(equation.invars)
         uses += zip(equation.invars, inverted, strict=True)
-    keys = list(dict.fromkeys(u for u in uses if isinstance(u[0], core.Var) and u[0] in shared))
+    variables = [(v, inverted) for v, inverted in uses if isinstance(v, core.Var)]
+    keys = list(dict.fromkeys(use for use in variables if use[0] in shared))
     constants = [1 / shared[v] if inverted else shared[v] for v, inverted in keys]
 
     def rest(constants: Sequence[Array], *arguments: PyTree) -> PyTree:

@@ -80,4 +80,4 @@ def reciprocal(value: Lanes) -> Lanes:
     def of_all(_: Any, lanes: Any) -> Any:
         return lanes.foreach(of_one, create_array=True)
 
-    return of_all(place(value))
+    return of_all(place(value))  # pyright: ignore[reportCallIssue]

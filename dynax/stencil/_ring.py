@@ -18,7 +18,7 @@ from dynax.stencil import _mosaic as gpu
 from dynax.stencil._fourier import FourierPair, Stepping, quarter_turns
 from dynax.stencil._lanewise import LANES, Lanes
 
-Vectors = np.ndarray
+Vectors = Any
 """NumPy objects, each a vector of lanes, so that arithmetic written for arrays applies to them.
 
 Values and modes are (2, vectors): real parts, then imaginary ones. Rounding seeds the imaginary
@@ -68,11 +68,11 @@ def advance_ring(
         step = stepping(pair, complex_ring(source), *rows(weights))
 
         def turn(_: Any, modes: list[Lanes]) -> list[Lanes]:
-            modes = list(step(_objects(modes).reshape(2, -1)).flat)
+            modes = _listed(step(_objects(modes).reshape(2, -1)))
             gpu.barrier()
             return modes
 
-        modes = list(pair.analyse(complex_ring(values)).flat)
+        modes = _listed(pair.analyse(complex_ring(values)))
         gpu.barrier()
         modes = jax.lax.fori_loop(jnp.int32(0), jnp.int32(steps), turn, modes)
         for vector, lanes in enumerate(pair.synthesise(_objects(modes).reshape(2, -1))[0]):
@@ -87,6 +87,10 @@ def advance_ring(
 
 def _objects(lanes: list[Lanes]) -> Vectors:
     return np.fromiter(lanes, object, len(lanes))
+
+
+def _listed(vectors: Vectors) -> list[Lanes]:
+    return list(vectors.flat)
 
 
 def _each(function: Callable[[Lanes], Lanes], vectors: Vectors) -> Vectors:
@@ -147,4 +151,4 @@ class _Butterflies:
             ahead, behind = (gpu.load(self.exchange, start + shift) for shift in (span, -span))
             return jnp.where(is_first, own + ahead, behind - own)
 
-        return _objects(list(map(paired, starts.tolist(), z.flat))).reshape(z.shape)
+        return _objects(list(map(paired, starts.tolist(), z.flat, strict=True))).reshape(z.shape)

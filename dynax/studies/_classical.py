@@ -51,7 +51,7 @@ def _between_impulses(frame: Frame) -> Frame:
         return edged[2:, 1:-1] + edged[:-2, 1:-1] + edged[1:-1, 2:] + edged[1:-1, :-2] - 4 * image
 
     def bending(image: Array) -> Array:
-        return is_lost * laplacian(laplacian(image))
+        return laplacian(laplacian(image)) * is_lost
 
     is_lost = (frame == 0) | (frame == 1)
     start = fill_gaps(jnp.where(is_lost, jnp.nan, frame)[None])[0]

@@ -193,5 +193,5 @@ def _intervals(model: AbstractForecaster, case: Case, data: Data, frames: int) -
         "predicted": _lyapunov_times(case, predicted),
         "actual": _lyapunov_times(case, actual),
         "miss": _lyapunov_times(case, np.abs(np.subtract(predicted, actual))),
-        "blind_miss": _lyapunov_times(case, np.abs(actual - np.median(actual))),
+        "blind_miss": _lyapunov_times(case, np.abs(np.subtract(actual, np.median(actual)))),
     }

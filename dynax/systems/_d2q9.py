@@ -70,7 +70,7 @@ def moments_of(populations: list[Cells] | Float[Array, "9 cells"]) -> Moments:
     if isinstance(populations, list):
         return Moments(*(_combine(row, populations) for row in weights))
     # Not a matrix product, which a GPU would round to fewer digits.
-    return Moments(*(weights[..., None] * populations).sum(axis=1))
+    return Moments(*(populations * weights[..., None]).sum(axis=1))
 
 
 def _combine(weights: np.ndarray, terms: Sequence[Cells]) -> Cells:

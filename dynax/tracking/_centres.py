@@ -64,7 +64,7 @@ def region_centres(labels: Shaped[ArrayLike, "*space"]) -> Spots:
         raise InputError("a segmentation holds whole numbers, but this has fractions or NaN")
     values = np.unique(labels[labels != 0])
     ranks = np.where(labels != 0, np.searchsorted(values, labels) + 1, 0)
-    rows = [np.empty((0, labels.ndim + 2))]
+    rows: list[np.ndarray] = [np.empty((0, labels.ndim + 2))]
     for rank, box in enumerate(ndimage.find_objects(ranks), 1):
         regions = np.empty(ranks[box].shape, np.int32)
         ndimage.label(ranks[box] == rank, np.ones((3,) * labels.ndim), output=regions)

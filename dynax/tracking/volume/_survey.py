@@ -104,8 +104,9 @@ def survey(
     blank, ones = Soloff(np.zeros((len(SOLOFF_POWERS), 2))), np.ones(size[0], np.float32)
     cameras = tuple(Corrected(camera, blank) for camera in cameras)
     region = common_view(cameras, size[1:], volume)
+    one = np.ones((), np.float32)
     optics = Optics(
-        cameras, region, round_shape(ones), ones, 0 * ones, ones, ones[0], 0 * ones[0], window=4
+        cameras, region, round_shape(ones), ones, 0 * ones, ones, one, np.zeros_like(one), window=4
     )
 
     def trial(clean: Cleaner) -> _Trial:
@@ -197,7 +198,7 @@ def _brightness(
             break
     if not peaks:
         return optics.but(gain=optics.gain, noise=0 * optics.gain), []
-    whole, noise = join(*peaks), np.median(noises, axis=0)
+    whole, noise = join(*peaks), np.median(np.stack(noises), axis=0)
     # Chance gives this many peaks of 4 standard deviations, and they are the faintest.
     chance, gain, faintest = int(1e-4 * len(peaks) * np.prod(np.shape(frames[0])[1:])), [], []
     for camera in range(len(noise)):
