@@ -55,7 +55,7 @@ def _open_tiff(path: Path) -> Stored:
         with tifffile.TiffFile(path) as file:
             series, pages = file.series[0], len(file.pages)
             out = "memmap" if pages > 1 or series.ndim > 2 else None
-            channels = series.sizes.get("channel", 1)
+            channels = series.sizes.get("C", 1)
             if len(file.series) == pages > 1:  # written a frame at a time
                 pixels, axes = file.asarray(key=range(pages), out=out), "I" + series.axes
             elif channels > 1 and (series.ndim > 3 or channels <= MOST_CHANNELS):
