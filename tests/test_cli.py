@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -75,6 +76,13 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, message, refuse, tm
     np.save("nan.npy", np.full((9, 8, 8), np.nan))
     np.save("noise.npy", np.random.default_rng(0).random((9, 8, 8)))
     refuse(command, message)
+
+
+def test_a_command_leaves_the_signal_handlers_as_they_were(run, refuse):
+    before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    run("simulate lorenz96 --steps 2")
+    refuse("simulate lorenz", "invalid choice")
+    assert signal.signal(signal.SIGTERM, before) == signal.SIG_IGN
 
 
 def test_fit_recovers_what_simulate_was_given(run):

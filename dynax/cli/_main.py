@@ -24,7 +24,7 @@ OUT_OF_MEMORY = re.compile("resource.exhausted|out.of.memory|allocate memory", r
 def main(arguments: Sequence[str] | None = None) -> int:
     """Each command is a module whose `run` returns its results, and the same as text."""
     # Unwinding, unlike the default, removes unfinished outputs.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         options = build_parser().parse_args(arguments)
         _keep_compiled_code()
@@ -38,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"memory ran out ({cause}); use a smaller grid or scale, or fewer frames")
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     print(json.dumps(_finite(results)) if options.json else text)
     return 0
 
