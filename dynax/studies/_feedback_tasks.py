@@ -14,7 +14,6 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dynax import nn, observe
-from dynax._errors import InputError
 from dynax.feedback import Breeding
 from dynax.reconstruct import simulation_for
 from dynax.studies._report import Scale
@@ -122,10 +121,8 @@ def _perceptron(depth: int, width: int, key: PRNGKeyArray) -> nn.Sequential:
 
 def digits_task(effort: Effort) -> Task:
     """scikit-learn's 1797 handwritten digits of 8 × 8 pixels (Alpaydin and Kaynak 1998)."""
-    try:
-        from sklearn.datasets import load_digits
-    except ImportError as error:
-        raise InputError("the digits come with scikit-learn; pip install scikit-learn") from error
+    from sklearn.datasets import load_digits
+
     pixels, labels = map(np.asarray, load_digits(return_X_y=True))
     images = (pixels / 16).astype(np.float32).reshape(-1, 8, 8, 1)
 
