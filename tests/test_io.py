@@ -43,6 +43,7 @@ def save_matlab_73(path):
 
 SAVERS = {
     "73.mat": save_matlab_73,
+    "matlab.h5": save_matlab_73,
     "lzw.tif": lambda path: tifffile.imwrite(path, MOVIE, compression="lzw"),
     "a.npy": lambda path: np.save(path, MOVIE),
     "a.npz": lambda path: np.savez_compressed(path, movie=MOVIE, rate=1000),

@@ -169,6 +169,26 @@ def test_a_date_in_several_columns_is_not_taken_for_values(save):
         io.read_series(save("Year,Month,rain\n2020,11,4\n2020,12,7\n2021,1,5\n"))
 
 
+@pytest.mark.parametrize(
+    "text, line",
+    [
+        *((f"x\n{value}\n2.5\n3.5\n", 2) for value in ("1.5.1", "12a", "#DIV/0!", "ERR", "?")),
+        *((f"{value}\n2.5\n3.5\n", 1) for value in ("1.5.1", "1.5x", "#VALUE!")),
+        ("x\nmV\nERR\n2.5\n3.5\n", 3),
+        ("day,x\n2020-01-01,ERR\n2020-01-02,2.5\n2020-01-03,3.5\n", 2),
+    ],
+)
+def test_a_damaged_first_value_is_not_skipped(save, text, line):
+    with pytest.raises(InputError, match=f"line {line}: "):
+        io.read_table(save(text))
+
+
+@pytest.mark.parametrize("unit", ["", "mV", "µm/s", "1/s", "kg m^-3", "°C", "%", "(sunspots)"])
+def test_a_single_column_may_have_a_unit(save, unit):
+    table = io.read_table(save(f"# Site 4\nPM2.5\n{unit}\n−1.5\n2.5\n3.5\n"))
+    assert table.to_dict("list") == {"PM2.5": [-1.5, 2.5, 3.5]}
+
+
 def test_a_lone_missing_value_keeps_its_row(save):
     values = io.read_series(save('x\n1.5\n""\n\n2.5\n')).values
     np.testing.assert_array_equal(values[:, 0], [1.5, np.nan, 2.5])

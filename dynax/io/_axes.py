@@ -9,7 +9,7 @@ import numpy as np
 
 from dynax._errors import InputError
 from dynax.io._damage import PICKLED
-from dynax.io._formats import Arrays
+from dynax.io._formats import Arrays, is_matlab
 
 MOST_FIELDS = 4
 SECONDS = {
@@ -155,8 +155,8 @@ def _suggests_time_last(array: Any, path: Path) -> bool:
     """Frames are often square and never very flat, and MATLAB's users put time last."""
     if len(shape := array.shape) < 3:
         return False
-    is_matlab = path.suffix.lower() == ".mat" and shape[0] < max(shape)
-    if shape[-1] != shape[-2] and (shape[0] == shape[1] or is_matlab):
+    is_matlab_movie = shape[0] < max(shape) and is_matlab(path)
+    if shape[-1] != shape[-2] and (shape[0] == shape[1] or is_matlab_movie):
         return True
     if shape[-1] > 4 * max(shape[:-1]):
         return True

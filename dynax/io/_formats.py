@@ -56,6 +56,13 @@ def _open_npz(path: Path) -> Iterator[Arrays]:
         yield arrays
 
 
+def is_matlab(path: Path) -> bool:
+    if path.is_dir():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".mat" or file.read(6) == b"MATLAB"
+
+
 def _open_mat(path: Path) -> Opened:
     import h5py
     import pymatreader
@@ -69,7 +76,7 @@ def _open_mat(path: Path) -> Opened:
 
     needed = path.stat().st_size // 2
     if h5py.is_hdf5(path):
-        with _open_hdf5(path) as arrays:
+        with _open_datasets(path) as arrays:
             needed = sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays.values())
     remedy = "save the frames to use on their own, or as HDF5"
     require_memory(needed, f"reading {path}", remedy, platform="cpu")
@@ -84,8 +91,13 @@ def _open_netcdf(path: Path) -> Iterator[Arrays]:
         yield {str(name): data[name] for name in data.variables}
 
 
+def _open_hdf5(path: Path) -> Opened:
+    # MATLAB 7.3 is HDF5 with each array's axes reversed.
+    return _open_mat(path) if is_matlab(path) else _open_datasets(path)
+
+
 @contextlib.contextmanager
-def _open_hdf5(path: Path) -> Iterator[Arrays]:
+def _open_datasets(path: Path) -> Iterator[Arrays]:
     import h5py
 
     def add(name: str, entry: Any) -> None:

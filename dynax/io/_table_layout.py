@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import itertools
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,13 @@ MISSING = frozenset(("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none"))
 NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf)", re.IGNORECASE)
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 GROUPED = re.compile(r"[+-]?\d{1,3}([ '’\xa0\u202f]\d{3})+([.,]\d+)?")
+# A mistyped number, a date, or a spreadsheet's error: neither a name nor a unit.
+VALUE = re.compile(r"[+−-]?[.,]?\d+([-:/.,]+\d|[\W\d]*$)|#.*[!?]$")
+UNIT = re.compile(
+    r"[(\[].*[)\]]|-|%|a\.?u\.?|(1/)?([pnuµμmcdhkMG\udcb5]?"
+    r"([mgsAKNJWCVFSTLlMΩhd]|mol|Hz|Pa|bar|rad|min|sec|px|(°|\udcb0|deg)[CF]?)"
+    r"(\^?-?\d|[²³])?([ /*·]|$))+"
+)
 
 
 class Layout(NamedTuple):
@@ -45,6 +53,8 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
         raise InputError(f"{path} has no rows of numbers; check the export")
     header, skipped = best.header_and_start()
     _refuse_split_numbers(path, lines, best, header, skipped)
+    if best.width == 1:
+        _refuse_skipped_value(path, best, header, skipped)
     cells = [cell for line, row in best.rows.items() if line >= skipped for cell in row]
     decimal = _decimal_mark(path, list(filter(NUMBER.fullmatch, cells)), best.separator)
     return Layout(best.separator, decimal, header, best.is_numeric, skipped)
@@ -94,7 +104,8 @@ class _Reading:
             # A damaged first row must be complained of, not skipped as a title.
             start = min(
                 n for n, row in self.rows.items()
-                if n == first or (n not in self.comments and self._is_mostly_numbers(row))
+                if n == first or (n not in self.comments
+                and (self._is_mostly_numbers(row) or self._has_only_values(row)))
             )  # fmt: skip
             return None, start
 
@@ -125,7 +136,12 @@ class _Reading:
             map(_is_text, self._in_numeric_columns(row))
         )
 
+    def _has_only_values(self, row: list[str]) -> bool:
+        return len(row) == self.width and all(map(VALUE.match, row))
+
     def _is_units(self, row: list[str]) -> bool:
+        if len(row) == self.width and any(_is_text(cell) and VALUE.match(cell) for cell in row):
+            return False
         cells = [cell for cell in self._in_numeric_columns(row) if cell]
         words = sum(map(_is_text, cells))
         # The unit of a pure number may be written as 1.
@@ -137,6 +153,7 @@ class _Reading:
         return (
             len(row) >= self.width - 1
             and not any(row[self.width :])
+            and not (self.width == 1 and self._has_only_values(row))
             and (2 * len(names) > self.width or (len(row) == self.width and not row[0]))
             and (not numbers or (len(numbers) > 1 and _counts_up(numbers)))
         )
@@ -174,6 +191,20 @@ def _refuse_split_numbers(
             f"{path} has {reading.width - 1} names for rows of {reading.width} cells; name every "
             "column, and save numbers with decimal points and no separator of thousands"
         )
+
+
+def _refuse_skipped_value(
+    path: Path, reading: _Reading, header: tuple[str, ...] | None, skipped: int
+) -> None:
+    """In a single column, no neighbour tells a row of units from a damaged first value."""
+    above = [(n, row) for n, row in reading.rows.items() if n < skipped]
+    from_header = itertools.dropwhile(lambda entry: tuple(entry[1]) != header, above)
+    for number, row in itertools.islice(from_header, 1, None):
+        if number not in reading.comments and not UNIT.fullmatch(row[0]):
+            raise InputError(
+                f"{path}, line {number + 1}: {row[0]!r} may be a damaged value; correct it, or "
+                "put a unit in brackets, or start a title with #"
+            )
 
 
 def _counts_up(cells: list[str]) -> bool:
