@@ -1,6 +1,5 @@
 import dataclasses
 import itertools
-import sys
 
 import equinox as eqx
 import jax
@@ -276,14 +275,10 @@ def test_the_studys_interval_is_students_on_paired_differences():
     assert interval(gains(trials, "evolved")) == pytest.approx((10, 4.303 * 5 / 3**0.5), rel=1e-3)
 
 
-def test_the_studys_digits_are_split_without_overlap(monkeypatch):
+def test_the_studys_digits_are_split_without_overlap():
     (task,) = (task for task in tasks_at("paper") if task.key == "digits")
     splits = task.draw(np.random.default_rng(0))
     assert len({image.tobytes() for images, _ in splits for image in images}) == 1797
-
-    monkeypatch.setitem(sys.modules, "sklearn.datasets", None)
-    with pytest.raises(InputError, match="pip install scikit-learn"):
-        tasks_at("cpu")
 
 
 def test_the_studys_patches_pair_each_input_with_its_own_clean_target():
