@@ -1,22 +1,17 @@
-"""Time dynax beside its peers. A ratio above 1 means that dynax is faster."""
+"""Time dynax beside its peers, where a ratio above 1 means that dynax is faster; and then, as
+`growth`, every command and heavy function on a small input, a usual one and ten times that."""
 
 import argparse
-import multiprocessing
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from json import dumps
 from typing import Any
 
 import numpy as np
 
-from benchmarks._measure import Measurement, bandwidth, catalogue, measure
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+from benchmarks._growth.sweep import ROWS, sweep
+from benchmarks._measure import Measurement, bandwidth, catalogue, in_new_process, measure
 
 
 def compare(case: dict[str, Any], bytes_per_second: float, show: Callable[[str], None]) -> dict:
@@ -59,8 +54,10 @@ def main(name: str, json: bool) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     device, cases = in_new_process(catalogue)
     chosen = [case for key, case in cases.items() if key.startswith(name)]
-    if not chosen:
-        print(f"no benchmark starts with {name!r}; choose from {', '.join(cases)}", file=sys.stderr)
+    rows = [key for key in ROWS if key.startswith(name)]
+    if not chosen and not rows:
+        names = ", ".join([*cases, *ROWS])
+        print(f"no benchmark starts with {name!r}; choose from {names}", file=sys.stderr)
         raise SystemExit(2)
 
     def show(line: str) -> None:
@@ -69,8 +66,9 @@ def main(name: str, json: bool) -> None:
     speed = in_new_process(bandwidth)
     show(f"{device}, {os.cpu_count()} cores, memory at {speed / 1e9:.0f} GB/s")
     results = [compare(case, speed, show) for case in chosen]
+    found = {"results": results, "growth": [sweep(row, show) for row in rows]}
     if json:
-        print(dumps({"device": device, "bytes_per_second": speed, "results": results}))
+        print(dumps({"device": device, "bytes_per_second": speed} | found))
 
 
 if __name__ == "__main__":

@@ -2,12 +2,16 @@
 
 import dataclasses
 import importlib
+import multiprocessing
 import os
 import pkgutil
 import resource
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +28,11 @@ class Measurement:
     compile_seconds: float
     peak_bytes: int
     sample: np.ndarray
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def all_cases() -> dict[str, Case]:
@@ -81,7 +90,13 @@ def bandwidth() -> float:
 def _peak_bytes() -> int:
     if "torch" in sys.modules and sys.modules["torch"].cuda.is_available():
         return sys.modules["torch"].cuda.max_memory_allocated()
-    if on_gpu():
-        return sys.modules["jax"].devices()[0].memory_stats()["peak_bytes_in_use"]
+    return device_peak_bytes() if on_gpu() else host_peak_bytes()
+
+
+def device_peak_bytes() -> int:
+    return sys.modules["jax"].devices()[0].memory_stats()["peak_bytes_in_use"]
+
+
+def host_peak_bytes() -> int:
     kilobytes = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * kilobytes

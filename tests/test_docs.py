@@ -14,6 +14,7 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks._growth.sweep import ROWS
 from benchmarks._measure import catalogue
 from dynax.cli import main
 from dynax.cli._parser import build_parser
@@ -84,7 +85,7 @@ def test_the_studies_and_benchmarks_in_the_text_exist():
     assert studies and benchmarks
     for study in studies:
         build_parser().parse_args(study.split())
-    cases = catalogue()[1]
+    cases = [*catalogue()[1], *ROWS]
     assert [name for name in benchmarks if not any(case.startswith(name) for case in cases)] == []
 
 
