@@ -1,7 +1,9 @@
 """Gaussian smoothing."""
 
+import functools
 from collections.abc import Iterable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -17,23 +19,34 @@ def gaussian_blur(
     periodic: bool = False,
 ) -> Float[Array, "*shape"]:
     """Smooth over `sigma` cells, with mirrored or periodic edges. It is its own adjoint."""
+    axes = tuple(range(values.ndim) if axes is None else axes)
+    return _blur(values, float(sigma), axes, bool(periodic)) if round(4 * sigma) else values
+
+
+@jax.jit(static_argnums=(1, 2, 3))
+def _blur(values: Array, sigma: float, axes: tuple[int, ...], periodic: bool) -> Array:
     radius = round(4 * sigma)
-    if radius == 0:
-        return values
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     weights = (weights / weights.sum()).astype(values.dtype)
-    for axis in range(values.ndim) if axes is None else axes:
-        rows = jnp.moveaxis(values, axis, -1)
-        size = rows.shape[-1]
+    for axis in axes:
+        size = values.shape[axis]
         source = np.pad(np.arange(size), radius, "wrap" if periodic else "symmetric")
         if size <= LONGEST_BY_MATRIX:  # far faster than a convolution with one channel
             matrix = np.zeros((size, size), values.dtype)
             for start, weight in enumerate(weights):
                 matrix[source[start : start + size], np.arange(size)] += weight
-            rows = jnp.matmul(rows, matrix, precision="highest")
+            rows = jnp.matmul(jnp.moveaxis(values, axis, -1), matrix, precision="highest")
+            values = jnp.moveaxis(rows, -1, axis)
         else:
-            padded = rows[..., source]
-            shifted = [padded[..., start : start + size] for start in range(len(weights))]
-            rows = jnp.tensordot(weights, jnp.stack(shifted), 1, precision="highest")
-        values = jnp.moveaxis(rows, -1, axis)
+            # Fused into the sum, whatever makes a value would run again for every weight.
+            values = jax.lax.optimization_barrier(values)
+            before, after = (
+                jnp.take(values, ends, axis, mode="clip")
+                for ends in (source[:radius], source[-radius:])
+            )
+            padded = jax.lax.optimization_barrier(jnp.concatenate([before, values, after], axis))
+            shifted = [
+                jax.lax.slice_in_dim(padded, n, n + size, axis=axis) for n in range(len(weights))
+            ]
+            values = functools.reduce(jnp.add, map(jnp.multiply, weights, shifted, strict=True))
     return values
