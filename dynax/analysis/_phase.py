@@ -9,6 +9,7 @@ import scipy
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from dynax._errors import InputError
+from dynax.analysis._cells import map_cells
 
 Phase = Float[ArrayLike, "*space"]
 
@@ -24,11 +25,15 @@ def phase(movie: Float[ArrayLike, "time *space"]) -> Float[Array, "time *space"]
 
 @jax.jit
 def _phase(movie: Float[Array, "time *space"]) -> Float[Array, "time *space"]:
-    signal = movie - jnp.nanmean(movie, axis=0)
-    frames = len(movie)
     # Padding keeps the movie's end from wrapping around into its start.
-    modes = jnp.fft.rfft(jnp.nan_to_num(signal), 2 * frames, axis=0)
-    return jnp.arctan2(jnp.fft.irfft(-1j * modes, 2 * frames, axis=0)[:frames], signal)
+    length = 2 * scipy.fft.next_fast_len(len(movie), real=True)
+
+    def angles(trace: Float[Array, " time"]) -> Float[Array, " time"]:
+        signal = trace - jnp.nanmean(trace)
+        modes = jnp.fft.rfft(jnp.nan_to_num(signal), length)
+        return jnp.arctan2(jnp.fft.irfft(-1j * modes, length)[: len(trace)], signal)
+
+    return map_cells(angles, movie)
 
 
 def winding(phase: Phase, axes: tuple[int, int] = (-2, -1)) -> Int[Array, "*squares"]:
@@ -38,14 +43,15 @@ def winding(phase: Phase, axes: tuple[int, int] = (-2, -1)) -> Int[Array, "*squa
 
 @jax.jit(static_argnums=1)
 def _winding(phase: Array, axes: tuple[int, int]) -> Int[Array, "*squares"]:
-    angles = jnp.moveaxis(phase, axes, (0, 1))
-    down, across = (_wrap(jnp.diff(angles, axis=axis)) for axis in (0, 1))
-    turns = (jnp.diff(down, axis=1) - jnp.diff(across, axis=0)) / (-2 * jnp.pi)
-    return jnp.moveaxis(jnp.nan_to_num(turns).round().astype(jnp.int32), (0, 1), axes)
+    y, x = axes
+    down, across = (_wrap(jnp.diff(phase, axis=axis)) for axis in axes)
+    turns = (jnp.diff(down, axis=x) - jnp.diff(across, axis=y)) / (-2 * jnp.pi)
+    return jnp.nan_to_num(turns).round().astype(jnp.int32)
 
 
 def _wrap(angle: Array) -> Array:
-    return (angle + jnp.pi) % (2 * jnp.pi) - jnp.pi
+    """Not with `%`, which a CPU takes one value at a time."""
+    return angle - 2 * jnp.pi * jnp.floor(angle / (2 * jnp.pi) + 0.5)
 
 
 def phase_singularities(
@@ -87,10 +93,23 @@ def filaments(phase: Float[ArrayLike, "z y x"]) -> list[Filament]:
     touches = scipy.sparse.csr_array((np.ones(labels.size), (np.arange(labels.size) // 2, labels)))
     links = touches @ touches.T
     degrees = np.diff(links.indptr) - 1
-    count, owners = scipy.sparse.csgraph.connected_components(links, directed=False)
-    found = []
-    for members in (np.flatnonzero(owners == owner) for owner in range(count)):
-        end = members[np.argmin(degrees[members])]
-        order = scipy.sparse.csgraph.depth_first_order(links, end, False, return_predecessors=False)
-        found.append(Filament(points[order], bool(degrees[end] > 1)))
+    owners = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+    by_degree = np.lexsort((degrees, owners))
+    starts = np.flatnonzero(np.diff(owners[by_degree], prepend=-1))
+    ends = by_degree[starts]
+    order = _depth_first(links, ends)
+    lines = np.split(points[order[np.argsort(owners[order], kind="stable")]], starts[1:])
+    found = map(Filament, lines, (degrees[ends] > 1).tolist(), strict=True)
     return sorted(found, key=lambda filament: -len(filament.points))
+
+
+def _depth_first(links: "scipy.sparse.csr_array", ends: np.ndarray) -> np.ndarray:
+    """Each line from its end, in one search, since every search pays for the whole graph."""
+    count, lines = len(links.indptr) - 1, len(ends)
+    # A chain of added nodes, each of which leads to one end and then to the next of the chain.
+    onward = np.column_stack([ends, count + (np.arange(lines) + 1) % lines]).ravel()
+    indices = np.append(links.indices, onward)
+    rows = np.append(links.indptr, links.nnz + 2 * np.arange(1, lines + 1))
+    graph = scipy.sparse.csr_array((np.ones(len(indices)), indices, rows), (count + lines,) * 2)
+    order = scipy.sparse.csgraph.depth_first_order(graph, count, return_predecessors=False)
+    return order[order < count]
