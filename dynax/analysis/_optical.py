@@ -60,14 +60,22 @@ def smooth_known(
     known = ~np.isnan(values)
     if known.all():
         return scipy.ndimage.gaussian_filter(values, sigma)
-    weight = scipy.ndimage.gaussian_filter(known.astype(values.dtype), sigma)
-    smooth = scipy.ndimage.gaussian_filter(np.nan_to_num(values), sigma) / np.maximum(weight, 1e-3)
-    # Axes that are not smoothed hold other signals, so they count as far away.
-    spacing = np.where(np.broadcast_to(sigma, values.ndim) > 0, 1, values.size)
-    nearest = scipy.ndimage.distance_transform_edt(
-        weight < 1e-3, spacing, False, return_indices=True
-    )
-    return smooth[tuple(np.asarray(nearest))]
+    # Mostly the same cells are missing in every frame, and then one frame's gaps serve for all.
+    is_steady = (known == known[0]).all()
+    pattern = known[:1] if is_steady else known
+    weight = scipy.ndimage.gaussian_filter(pattern.astype(values.dtype), sigma)
+    smooth = scipy.ndimage.gaussian_filter(np.where(known, values, 0), sigma)
+    smooth /= np.maximum(weight, 1e-3)
+    if (is_gap := weight < 1e-3).any():
+        # Axes that are not smoothed hold other signals, so they count as far away.
+        spacing = np.where(np.broadcast_to(sigma, values.ndim) > 0, 1, values.size)
+        nearest = scipy.ndimage.distance_transform_edt(is_gap, spacing, False, return_indices=True)
+        nearest = np.asarray(nearest)[:, is_gap]
+        if is_steady:
+            smooth[:, is_gap[0]] = smooth[:, *nearest[1:]]
+        else:
+            smooth[is_gap] = smooth[*nearest]
+    return smooth
 
 
 def beat_interval(movie: Movie) -> float | None:
@@ -76,9 +84,13 @@ def beat_interval(movie: Movie) -> float | None:
     low, high = traces.min(axis=0), traces.max(axis=0)
     is_high, is_low = traces > low + 0.65 * (high - low), traces < low + 0.35 * (high - low)
     # Hysteresis: a cell counts as excited until it has clearly recovered.
-    index = np.arange(len(traces))[:, None]
-    last_high, last_low = (np.maximum.accumulate(np.where(s, index, -1)) for s in (is_high, is_low))
-    cells, frames = np.nonzero(np.diff((last_high > last_low).astype(np.int8), axis=0).T > 0)
+    is_entry = is_high | is_low
+    is_entry[1:] &= (is_high[1:] != is_high[:-1]) | (is_low[1:] != is_low[:-1])
+    cells, frames = np.nonzero(is_entry.T)
+    excited = is_high[frames, cells]
+    was_excited = np.roll(excited, 1) & (np.diff(cells, prepend=-1) == 0)
+    rises = excited & ~was_excited & (frames > 0)
+    cells, frames = cells[rises], frames[rises]
     intervals = np.diff(frames)[np.diff(cells) == 0]
     return float(np.median(intervals)) if len(intervals) >= traces.shape[1] / 2 else None
 
