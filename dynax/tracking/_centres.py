@@ -1,5 +1,6 @@
 """The centres of spots and of segmented regions."""
 
+import itertools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -57,24 +58,38 @@ def region_centres(labels: Shaped[ArrayLike, "*space"]) -> Spots:
     Zero is the background. Touching regions are told apart by their values, and separate regions
     are separate objects even where they share one.
     """
-    from scipy import ndimage
+    from scipy import sparse
 
     labels = np.asarray(labels)
-    if (labels != np.round(labels.astype(float))).any():
+    if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
         raise InputError("a segmentation holds whole numbers, but this has fractions or NaN")
-    values = np.unique(labels[labels != 0])
-    ranks = np.where(labels != 0, np.searchsorted(values, labels) + 1, 0)
-    rows: list[np.ndarray] = [np.empty((0, labels.ndim + 2))]
-    for rank, box in enumerate(ndimage.find_objects(ranks), 1):
-        regions = np.empty(ranks[box].shape, np.int32)
-        ndimage.label(ranks[box] == rank, np.ones((3,) * labels.ndim), output=regions)
-        pixels = np.nonzero(regions)
-        region = regions[pixels] - 1
-        area = np.bincount(region)
-        centre = [np.bincount(region, p) / area + s.start for p, s in zip(pixels, box, strict=True)]
-        rows.append(np.column_stack([*centre[::-1], area, np.full(len(area), values[rank - 1])]))
-    table = np.concatenate(rows)
-    return Spots(table[:, :-2], table[:, -2], table[:, -1])
+    # With a frame of zeros, no run along x wraps into the next row, and all have neighbours.
+    framed = np.pad(labels, 1)
+    flat, strides = framed.ravel(), np.cumprod([1, *framed.shape[:0:-1]])[:0:-1]
+    changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1
+    runs = np.flatnonzero(flat[changes[:-1]])
+    starts, stops = changes[runs], changes[runs + 1]
+    values, pairs = flat[starts], [np.empty((2, 0), int)]
+    for steps in itertools.product((-1, 0, 1), repeat=len(strides)):
+        if (shift := np.dot(steps, strides)) > 0:
+            # The runs of that later row which touch each run, at a corner too, are consecutive.
+            first = np.searchsorted(stops, starts + shift)
+            counts = np.searchsorted(starts, stops + shift, "right") - first
+            own = np.repeat(np.arange(len(starts)), counts)
+            other = np.arange(len(own)) + (first - counts.cumsum() + counts)[own]
+            pairs.append(np.stack([own, other])[:, values[own] == values[other]])
+    own, other = np.concatenate(pairs, axis=1)
+    touches = sparse.csr_array((np.ones(len(own)), (own, other)), (len(starts),) * 2)
+    count, region = sparse.csgraph.connected_components(touches, directed=False)
+
+    lengths, value = stops - starts, np.empty(count)
+    value[region] = values
+    *rows, columns = np.unravel_index(starts, framed.shape)
+    area = np.bincount(region, lengths).astype(float)
+    middles = (columns + (lengths - 1) / 2, *rows[::-1])
+    position = np.column_stack([np.bincount(region, lengths * (m - 1)) / area for m in middles])
+    order = np.argsort(value, kind="stable")
+    return Spots(position[order], area[order], value[order])
 
 
 def is_segmentation(image: Shaped[np.ndarray, "y x"]) -> bool:
