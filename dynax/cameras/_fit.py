@@ -10,6 +10,7 @@ from jaxtyping import ArrayLike, Float
 from scipy.spatial.transform import Rotation
 
 from dynax._errors import InputError
+from dynax.cameras._geometry import project
 from dynax.cameras._models import SOLOFF_POWERS, Camera, Pinhole, Soloff, monomials
 
 FEWEST_POINTS = {"soloff": len(SOLOFF_POWERS) + 1, "pinhole": 6}
@@ -59,7 +60,7 @@ def reprojection_errors(
     camera: Camera, points: Float[ArrayLike, "point 3"], pixels: Float[ArrayLike, "point 2"]
 ) -> Float[np.ndarray, "point 2"]:
     """Each pixel minus its point's projection."""
-    return np.asarray(pixels, float) - np.asarray(camera.project(np.asarray(points, float)))
+    return np.asarray(pixels, float) - np.asarray(project([camera], np.asarray(points, float)))[0]
 
 
 def _thickness(points: np.ndarray) -> float:

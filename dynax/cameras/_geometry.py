@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -31,7 +32,12 @@ def project(
     cameras: Sequence[Camera], points: Float[ArrayLike, "*batch 3"]
 ) -> Float[Array, "camera *batch 2"]:
     with precision_of(points, cameras):
-        return _each(lambda camera: camera.project(points), cameras)
+        return _project(cameras, jnp.asarray(points))
+
+
+@eqx.filter_jit
+def _project(cameras: Sequence[Camera], points: Array) -> Array:
+    return _each(lambda camera: camera.project(points), cameras)
 
 
 def linearise(
@@ -91,28 +97,35 @@ def triangulate(
                 f"triangulation needs two cameras or more, and pixels of shape (camera, ..., 2), "
                 f"not {len(cameras)} and {pixels.shape}"
             )
-        seen = jnp.isfinite(pixels).all(-1, keepdims=True)
-        is_fixed, pixels = seen.sum(0) >= 2, jnp.where(seen, pixels, 0)
-        # Keeps the gradients of undetermined points finite.
-        anchor = jnp.where(is_fixed[..., None], 0, jnp.eye(3, dtype=pixels.dtype))
-        if near is None:
-            on, along = _each(line_of_sight, cameras, pixels)
-            across = jnp.eye(3, dtype=pixels.dtype) - along[..., None] * along[..., None, :]
-            across *= seen[..., None]
-            near = solve3(across.sum(0) + anchor, (across * on[..., None, :]).sum((0, -1)))
-            near = jnp.where(is_fixed, near, on[0])
+        return _triangulate(cameras, pixels, None if near is None else jnp.asarray(near), steps)
 
-        def improve(_: Any, points: Array) -> Array:
-            found, jacobian = linearise(cameras, points)
-            jacobian *= seen[..., None]
-            normal = (jacobian[..., None] * jacobian[..., None, :]).sum((0, -3))
-            pull = (jacobian * (pixels - found)[..., None]).sum((0, -2))
-            return points + solve3(normal + anchor, pull * is_fixed)
 
-        start = jnp.broadcast_to(jnp.asarray(near, pixels.dtype), (*pixels.shape[1:-1], 3))
-        points = jax.lax.fori_loop(0, steps, improve, start)
-        disparities = jnp.where(seen & is_fixed, pixels - project(cameras, points), 0)
-        return Triangulation(jnp.where(is_fixed, points, jnp.nan), disparities)
+@eqx.filter_jit
+def _triangulate(
+    cameras: Sequence[Camera], pixels: Array, near: Array | None, steps: int
+) -> Triangulation:
+    seen = jnp.isfinite(pixels).all(-1, keepdims=True)
+    is_fixed, pixels = seen.sum(0) >= 2, jnp.where(seen, pixels, 0)
+    # Keeps the gradients of undetermined points finite.
+    anchor = jnp.where(is_fixed[..., None], 0, jnp.eye(3, dtype=pixels.dtype))
+    if near is None:
+        on, along = _each(line_of_sight, cameras, pixels)
+        across = jnp.eye(3, dtype=pixels.dtype) - along[..., None] * along[..., None, :]
+        across *= seen[..., None]
+        near = solve3(across.sum(0) + anchor, (across * on[..., None, :]).sum((0, -1)))
+        near = jnp.where(is_fixed, near, on[0])
+
+    def improve(_: Any, points: Array) -> Array:
+        found, jacobian = linearise(cameras, points)
+        jacobian *= seen[..., None]
+        normal = (jacobian[..., None] * jacobian[..., None, :]).sum((0, -3))
+        pull = (jacobian * (pixels - found)[..., None]).sum((0, -2))
+        return points + solve3(normal + anchor, pull * is_fixed)
+
+    start = jnp.broadcast_to(jnp.asarray(near, pixels.dtype), (*pixels.shape[1:-1], 3))
+    points = jax.lax.fori_loop(0, steps, improve, start)
+    disparities = jnp.where(seen & is_fixed, pixels - project(cameras, points), 0)
+    return Triangulation(jnp.where(is_fixed, points, jnp.nan), disparities)
 
 
 def solve3(
