@@ -83,9 +83,11 @@ def time_command(arguments: str, folder: Path, cache: Path) -> Timing:
         del os.environ[name]
     _main._keep_compiled_code()
 
+    sys.argv[1:] = arguments.split()
+
     def job() -> None:
         with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
-            if code := _main.main(arguments.split()):
+            if code := _main.main():
                 sys.exit(code)
 
     found = time_job(job)

@@ -1,6 +1,8 @@
 """Run a command, and turn what can go wrong into one line."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import json
 import math
@@ -8,7 +10,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import platformdirs
@@ -28,7 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = build_parser().parse_args(arguments)
         _keep_compiled_code()
-        results, text = importlib.import_module(f"dynax.cli._{options.command}").run(options)
+        # Without arguments, the process is the command's own.
+        with _sparing_collection() if arguments is None else contextlib.nullcontext():
+            command = importlib.import_module(f"dynax.cli._{options.command}")
+        results, text = command.run(options)
     except (InputError, SimulationError, OSError) as error:
         return _fail(str(error))
     except (MemoryError, RuntimeError, ValueError) as error:
@@ -55,6 +60,18 @@ def _keep_compiled_code() -> None:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+
+
+@contextlib.contextmanager
+def _sparing_collection() -> Iterator[None]:
+    """Imported modules hold no garbage, and searching them for it takes a fifth of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)
 
 
 def _fail(message: str, code: int = BAD_INPUT) -> int:

@@ -1,7 +1,7 @@
 """Choose a detector's diameter and threshold from a few of its images."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,8 +114,6 @@ def _curvature(image: np.ndarray, lag: int) -> np.ndarray:
 
 def _spot_diameter(images: Sequence[np.ndarray]) -> float:
     """From the scale at which the Laplacian of a Gaussian responds most to each spot; or 0."""
-    from scipy import fft, ndimage
-
     found = []
     for image in images[:: max(1, len(images) - 1)]:
         image = _busiest_window(image)
@@ -123,12 +121,9 @@ def _spot_diameter(images: Sequence[np.ndarray]) -> float:
         image = np.where(np.isfinite(image), image, np.nanmedian(image))
         sigmas = 0.5 * 1.25 ** np.arange(20)
         sigmas = sigmas[: max(3, np.searchsorted(sigmas, min(image.shape) / 8))]
-        ky, kx = (np.pi * np.arange(n, dtype=np.float32) / n for n in image.shape)
-        waves, spectrum = ky[:, None] ** 2 + kx**2, np.asarray(fft.dctn(image))
-        filters = [s * waves * np.exp(-s * waves / 2) for s in (sigmas**2).tolist()]
-        responses = np.stack([np.asarray(fft.idctn(spectrum * f)) for f in filters])
-        levels = 5 * noise * np.sqrt([np.mean(f**2) for f in filters])[:, None, None]
-        is_blob = (responses == ndimage.maximum_filter(responses, 3)) & (responses > levels)
+        responses, gains = map(np.stack, zip(*_laplacians(image, sigmas), strict=True))
+        levels = 5 * noise * gains[:, None, None]
+        is_blob = (responses == _highest_around(responses)) & (responses > levels)
         is_blob[[0, -1]] = False
         scale, y, x = np.nonzero(is_blob)
         below, top, above = (responses[scale + n, y, x] for n in (-1, 0, 1))
@@ -139,6 +134,31 @@ def _spot_diameter(images: Sequence[np.ndarray]) -> float:
         return 0.0
     middle = np.quantile(sigma, 0.5, weights=strength**2, method="inverted_cdf")
     return max(3.0, float(round(DIAMETER_IN_SIGMAS * middle)))
+
+
+def _laplacians(image: np.ndarray, sigmas: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each scale's response, with mirrored edges, and its gain for white noise.
+
+    SciPy's cosine transform and filters would save less time than their import takes.
+    """
+    height, width = image.shape
+    spectrum = np.fft.rfft2(np.pad(image, ((0, height), (0, width)), "symmetric"))
+    cycles = np.fft.fftfreq(2 * height)[:, None] ** 2 + np.fft.rfftfreq(2 * width) ** 2
+    waves = (4 * np.pi**2 * cycles).astype(np.float32)
+    for variance in (sigmas**2).tolist():
+        # The limit keeps subnormal numbers, which are slow, out of the transforms.
+        weights = variance * waves * np.exp(-np.minimum(variance / 2 * waves, 30))
+        rows = np.fft.ifft(spectrum * weights, axis=0)[:height]
+        yield np.fft.irfft(rows)[:, :width], np.sqrt(np.mean(weights[:height, :width] ** 2))
+
+
+def _highest_around(values: np.ndarray) -> np.ndarray:
+    for axis in range(values.ndim):
+        old, values = values.swapaxes(0, axis), values.copy()
+        new = values.swapaxes(0, axis)
+        np.maximum(new[1:], old[:-1], out=new[1:])
+        np.maximum(new[:-1], old[1:], out=new[:-1])
+    return values
 
 
 def _busiest_window(image: np.ndarray) -> np.ndarray:
