@@ -5,7 +5,7 @@ import csv
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -169,28 +169,41 @@ def read_table(
             `attrs["has_header"]` says which.
         missing: Let empty cells of numeric columns be NaN. Otherwise they are an error.
     """
-    import pandas
-
     table = source if isinstance(source, Table) else open_table(source)
     places = range(len(table.names)) if columns is None else [table.require(c) for c in columns]
-
     table.require_room(8 * len(places))
+    data = gather(table, table.pieces(), places, missing=missing, as_numbers=columns is not None)
+    if columns is not None:
+        data.columns = list(columns)
+    data.attrs["has_header"] = table.layout.header is not None
+    return data
+
+
+def gather(
+    table: Table,
+    pieces: Iterable["DataFrame"],
+    places: Sequence[int],
+    *,
+    missing: bool,
+    as_numbers: bool = False,
+) -> "DataFrame":
+    """These columns of all pieces. Unless `as_numbers`, text stays text and empty ones go."""
+    import pandas
 
     def convert(piece: "DataFrame") -> "DataFrame":
         for place in set(places):
-            if columns is not None or table.layout.is_numeric[place]:
+            if as_numbers or table.layout.is_numeric[place]:
                 piece[place] = table.numbers(piece, place, missing=missing)
         return piece.reindex(columns=places)
 
-    data = pandas.concat(map(convert, table.pieces()))
-    if columns is None:
+    data = pandas.concat(map(convert, pieces))
+    if not as_numbers:
         data = data.loc[:, (data != "").any()]
         for place in data.columns[data.dtypes == "object"]:
             # A column of numbers may be empty in the lines that showed the layout.
             if missing and not any(np.isinf(_number(cell)) for cell in data[place]):
                 data[place] = table.numbers(data, place, missing=True)
-    data.columns = [table.names[p] for p in data.columns] if columns is None else list(columns)
-    data.attrs["has_header"] = table.layout.header is not None
+    data.columns = [table.names[place] for place in data.columns]
     return data
 
 

@@ -1,6 +1,6 @@
 """Tables of points and tracks, as trackpy and TrackMate write them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from dynax._errors import InputError
 from dynax.io._atomic import new_files
-from dynax.io._table import Table, open_table, read_table
+from dynax.io._table import Table, gather, open_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -65,19 +65,28 @@ def read_tracks(path: str | Path) -> "DataFrame":
     table = open_table(path)
     places = point_columns(table)
     table.require_room(8 * len(table.names))
-    values = np.concatenate([read_points(table, piece, places) for piece in table.pieces()])
-    tracks = pandas.DataFrame(values, columns=list(places)).astype({"frame": int})
-    if "z" in places and np.ptp(values[:, -1]) == 0:
-        del tracks["z"]
-    if (place := table.find("particle", TRACKMATE["particle"][0])) is not None:
-        places["particle"] = place
-        column = read_table(table, [table.names[place]], missing=True).iloc[:, 0].fillna(-1)
-        _require_whole(table, place, column.to_numpy(), column.index.to_numpy())
-        tracks.insert(1, "particle", column.to_numpy(int))
-    rest = read_table(table, missing=True).reset_index(drop=True)
+    track = table.find("particle", TRACKMATE["particle"][0])
+    own = places if track is None else places | {"particle": track}
     # An unnamed column is the index that pandas writes.
-    taken = {"", *places, *(table.names[place] for place in places.values())}
-    return pandas.concat([tracks, rest.loc[:, ~rest.columns.isin(taken)]], axis=1)
+    taken, parts = {"", *own, *(table.names[place] for place in own.values())}, []
+
+    def pieces() -> Iterator["DataFrame"]:
+        """One pass over the text serves the points and the other columns."""
+        for piece in table.pieces():
+            part = pandas.DataFrame(read_points(table, piece, places), columns=list(places))
+            if track is not None:
+                particle = np.nan_to_num(table.numbers(piece, track, missing=True), nan=-1)
+                _require_whole(table, track, particle, piece.index.to_numpy())
+                part.insert(1, "particle", particle.astype(int))
+            parts.append(part.astype({"frame": int}))
+            yield piece
+
+    others = [place for place, name in enumerate(table.names) if name not in taken]
+    rest = gather(table, pieces(), others, missing=True).reset_index(drop=True)
+    tracks = pandas.concat(parts, ignore_index=True)
+    if "z" in places and np.ptp(tracks["z"]) == 0:
+        del tracks["z"]
+    return pandas.concat([tracks, rest], axis=1)
 
 
 def write_tracks(
