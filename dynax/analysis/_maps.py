@@ -1,10 +1,10 @@
 """The usual maps of a recording of waves."""
 
 import dataclasses
+import itertools
 import math
 
 import numpy as np
-import scipy
 from jaxtyping import Float, Int
 
 from dynax._errors import InputError
@@ -51,19 +51,15 @@ def wave_maps(movie: Movie, dt: float = 1.0, dx: float = 1.0) -> WaveMaps:
         raise InputError(f"maps need 8 frames or more, of 1 to 3 axes, not shape {movie.shape}")
     inside = np.asarray(~np.isnan(movie).all(axis=0))
     smooth = smooth_known(movie, SMOOTHING)
-    interval, period = beat_interval(smooth[:, inside]), math.nan
-    if interval is not None:
-        # The spectrum is the more precise, but it needs several periods and may favour a harmonic.
-        period = float(dominant_period(smooth[:, inside]))
-        period = period if abs(period / interval - 1) < LARGEST_PERIOD_GAP else interval
-    beat, beats = (smooth, 1) if interval is None else _typical_beat(smooth, inside, period)
+    period, beat, beats = _rhythm(smooth, inside)
 
     level = (beat.min(axis=0) + beat.max(axis=0)) / 2
-    onset = activation_time(beat, dt, level, count_start=interval is None)
+    onset = activation_time(beat, dt, level, count_start=math.isnan(period))
     if np.isnan(np.asarray(onset)[inside]).all():
         raise InputError("these frames show no upstroke; check the frames, and --invert")
     onset = np.where(inside, onset - np.nanmin(onset[inside]), np.nan)
-    angles = np.where(inside, phase(smooth_known(smooth, 2 * SMOOTHING)), np.nan)
+    smooth = smooth_known(smooth, 2 * SMOOTHING)
+    angles = np.where(inside, phase(smooth), np.nan)
     return WaveMaps(
         period * dt,
         beats,
@@ -75,22 +71,38 @@ def wave_maps(movie: Movie, dt: float = 1.0, dx: float = 1.0) -> WaveMaps:
     )
 
 
-def _typical_beat(movie: Movie, inside: np.ndarray, period: float) -> tuple[Movie, int]:
+def _rhythm(movie: Movie, inside: np.ndarray) -> tuple[float, Movie, int]:
+    """The period in frames, a typical beat, and how many beats that averages."""
+    traces = movie.reshape(len(movie), -1).compress(inside.ravel(), axis=1)
+    if (interval := beat_interval(traces)) is None:
+        return math.nan, movie, 1
+    # The spectrum is the more precise, but it needs several periods and may favour a harmonic.
+    period = float(dominant_period(traces))
+    period = period if abs(period / interval - 1) < LARGEST_PERIOD_GAP else interval
+    return period, *_typical_beat(movie, traces, period)
+
+
+def _typical_beat(movie: Movie, traces: Movie, period: float) -> tuple[Movie, int]:
     """Two periods that begin while the fewest cells are firing, and how many beats they average."""
     frames, offsets = np.arange(len(movie)), np.arange(math.ceil(period))
-    firing = np.maximum(np.diff(movie[:, inside], axis=0), 0) ** 2
+    firing = [np.mean(np.maximum(b - a, 0) ** 2) for a, b in itertools.pairwise(traces)]
     place = (frames[:-1] % period).astype(int)
-    profile = np.bincount(place, firing.mean(axis=1)) / np.bincount(place)
+    profile = np.bincount(place, firing) / np.bincount(place)
     # A quarter of a period before the busiest moment, a paced heart is at rest.
     first = (np.argmax(profile) - period / 4) % period
     starts = np.arange(first, len(movie) - 1 - offsets[-1], period)
     if not len(starts):
         return movie[int(first) if first + period / 2 < len(movie) else 0 :], 1
-    at = scipy.interpolate.make_interp_spline(frames, movie, k=1)
-    sample = [at(start + offsets)[:, inside].ravel() for start in starts[:8]]
+    sample = [_at(traces, start + offsets).ravel() for start in starts[:8]]
     if len(starts) == 1 or np.median(np.diag(np.corrcoef(sample), 1)) < LEAST_LIKENESS:
         start = int(starts[(len(starts) - 1) // 2])
         return movie[start : start + 2 * len(offsets)], 1
-    mean = sum(at(start + offsets) for start in starts) / len(starts)
-    cycle = scipy.interpolate.make_interp_spline(offsets, mean, k=1)
-    return cycle(np.arange(2 * len(offsets)) % period).astype(movie.dtype), len(starts)
+    mean = sum(_at(movie, start + offsets) for start in starts) / len(starts)
+    return _at(np.asarray(mean), np.arange(2 * len(offsets)) % period), len(starts)
+
+
+def _at(movie: Movie, times: np.ndarray) -> Movie:
+    """At fractional frames. SciPy's interpolation would copy the whole movie into float64."""
+    before = np.minimum(times.astype(int), len(movie) - 2)
+    share = (times - before).astype(movie.dtype).reshape(-1, *[1] * (movie.ndim - 1))
+    return (1 - share) * movie[before] + share * movie[before + 1]

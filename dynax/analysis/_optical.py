@@ -7,6 +7,7 @@ import scipy
 from jaxtyping import Float, Shaped
 
 from dynax._errors import InputError
+from dynax.analysis._cells import VALUES_AT_ONCE
 
 SMOOTHING_FRAMES = 1.5
 LEAST_ASYMMETRY = 0.4
@@ -30,27 +31,42 @@ def normalise_optical(
         invert: Whether the signal falls as the voltage rises, as with most dyes.
         frames: The frames to return. The others still help to find the baseline.
     """
-    movie = np.asarray(recording, np.result_type(recording.dtype, np.float32))
-    movie = -movie if invert else movie
-    known = ~np.isnan(movie)
+    dtype, sign = np.result_type(recording.dtype, np.float32), -1 if invert else 1
+    movie = np.multiply(np.asarray(recording), sign, dtype=dtype, order="C")
     smooth = smooth_known(movie, (SMOOTHING_FRAMES,) + (0,) * (movie.ndim - 1))
-    noise = _mean(np.diff(movie, 2, axis=0) ** 2) / 6
-    baseline = _baseline(smooth)
-    movie, smooth, known = (movie - baseline)[frames], (smooth - baseline)[frames], known[frames]
-
-    smoothed_noise = noise / (2 * math.sqrt(math.pi) * SMOOTHING_FRAMES)
-    variance = _mean(np.where(known, smooth - smooth.mean(axis=0), np.nan) ** 2)
-    low, high = np.quantile(smooth, 0.05, axis=0), smooth.max(axis=0)
-    has_signal = (variance > LEAST_SIGNAL * smoothed_noise) & (high > low)
-    if not has_signal.any():
+    movie, smooth = (values.reshape(len(values), -1) for values in (movie, smooth))
+    interval, cubes = _interval_despite_drift(smooth), []
+    # A few cells at a time stay in the processor's cache, and need no more copies of the movie.
+    size = max(1, VALUES_AT_ONCE // len(movie))
+    for cells in (np.s_[:, start : start + size] for start in range(0, movie.shape[1], size)):
+        movie[cells][frames], own = _scaled(movie[cells], smooth[cells].copy(), interval, frames)
+        cubes.append(own)
+    if np.isnan(movie[frames]).all():
         raise InputError("no pixel holds a signal above its noise; check the frames and the axes")
     # Action potentials rise faster than they fall.
-    changes = np.diff(smooth[:, has_signal] / (high - low)[has_signal], axis=0) ** 3
-    if changes.sum() < -LEAST_ASYMMETRY * np.abs(changes).sum():
+    signed, absolute = np.sum(cubes, axis=0)
+    if signed < -LEAST_ASYMMETRY * absolute:
         raise InputError(
             "the signal falls faster than it rises, so it looks upside down; change --invert"
         )
-    return (movie - low) / np.where(has_signal, high - low, np.nan)
+    return movie.reshape(recording.shape)[frames]
+
+
+def _scaled(
+    movie: Movie, smooth: Movie, interval: float | None, frames: slice
+) -> tuple[Movie, tuple[float, float]]:
+    """The voltage, and the sum of its changes' cubes with and without their signs."""
+    noise = _mean(np.diff(movie, 2, axis=0) ** 2) / 6
+    baseline = 0 if interval is None else _lower_envelope(smooth, round(1.1 * interval))
+    movie, smooth = (movie - baseline)[frames], (smooth - baseline)[frames]
+    smoothed_noise = noise / (2 * math.sqrt(math.pi) * SMOOTHING_FRAMES)
+    variance = _mean(np.where(np.isnan(movie), np.nan, smooth - smooth.mean(axis=0)) ** 2)
+    low, high = np.quantile(smooth, 0.05, axis=0), smooth.max(axis=0)
+    has_signal = (variance > LEAST_SIGNAL * smoothed_noise) & (high > low)
+    height = np.where(has_signal, high - low, np.nan)
+    changes = np.diff(smooth, axis=0)[:, has_signal] / height[has_signal]
+    cubes = changes * changes**2
+    return (movie - low) / height, (cubes.sum(), np.abs(cubes).sum())
 
 
 def smooth_known(
@@ -95,14 +111,13 @@ def beat_interval(movie: Movie) -> float | None:
     return float(np.median(intervals)) if len(intervals) >= traces.shape[1] / 2 else None
 
 
-def _baseline(smooth: Movie) -> Movie:
-    """The lower envelope over a beat's length; for a single beat, nothing to go by but zero."""
-    detrended = smooth - scipy.ndimage.uniform_filter1d(smooth, max(1, len(smooth) // 2), axis=0)
-    strongest = np.ptp(detrended, axis=0) >= np.median(np.ptp(detrended, axis=0))
-    interval = beat_interval(detrended[:, strongest])
-    if interval is None:
-        return np.zeros_like(smooth[:1])
-    length = round(1.1 * interval)
+def _interval_despite_drift(smooth: Movie) -> float | None:
+    detrended = scipy.ndimage.uniform_filter1d(smooth, max(1, len(smooth) // 2), axis=0)
+    spread = np.ptp(np.subtract(smooth, detrended, out=detrended), axis=0)
+    return beat_interval(detrended.compress(spread >= np.median(spread), axis=1))
+
+
+def _lower_envelope(smooth: Movie, length: int) -> Movie:
     # An opening follows a steady drift exactly, where a running minimum lags behind it.
     lowest = scipy.ndimage.minimum_filter1d(smooth, length, axis=0)
     envelope = scipy.ndimage.maximum_filter1d(lowest, length, axis=0)
