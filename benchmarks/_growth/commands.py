@@ -14,7 +14,7 @@ COMMANDS = {
         "simulate barkley --shape {n} 257 --steps 1000 --every 50",
     ),
     "fit": Row(
-        "Barkley to n frames of 47 × 53, 10 iterations", 13, 41,
+        "Barkley to 21 frames of n × 53, 10 iterations", 17, 47,
         "fit barkley in.npy --dx 0.1 --dt 0.12 --iterations 10",
         lambda n: written("in.npy", inputs.waves(n)),
     ),

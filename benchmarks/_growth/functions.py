@@ -114,9 +114,9 @@ FUNCTIONS = {
         lambda n: start("Lorenz96", n),
     ),
     "assimilate": Row(
-        "Lorenz-96 on 13 sites to n frames, 20 iterations", 17, 101,
+        "Lorenz-96 on n sites to 31 frames, 20 iterations", 13, 1001,
         lambda x: dynax.assimilate(dynax.systems.Lorenz96(forcing=7.0), x, every=3, iterations=20),
-        inputs.chaos,
+        lambda n: inputs.recorded("Lorenz96", (n,), 31, 3),
     ),
     "observe-blur": observing("Blur and noise", lambda o: o.Blur(3.0) >> o.GaussianNoise(0.1)),
     "observe-low-pass": observing(

@@ -46,8 +46,8 @@ def recorded(name: str, shape: tuple[int, ...], frames: int, every: int) -> np.n
     return np.asarray(run.ys[100:])
 
 
-def waves(frames: int) -> np.ndarray:
-    return recorded("Barkley", (47, 53), frames, 12)[:, 0]
+def waves(rows: int) -> np.ndarray:
+    return recorded("Barkley", (rows, 53), 21, 12)[:, 0]
 
 
 def chaos(frames: int) -> np.ndarray:
