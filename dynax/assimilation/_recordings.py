@@ -82,6 +82,7 @@ def fit_recording(
         pixels = Resample(next(iter(movies.values())).shape[1:], spectral=True)
         system.check_shape(pixels.shape)
         unknown = system.free_parameters if parameters is None else parameters
+        unknown = list(get_parameters(system, [unknown] if isinstance(unknown, str) else unknown))
         system.check_measured(list(movies), unknown)
         if dx is not None:
             system = _with_spacing(system, dx, "diffusion" in unknown)
@@ -90,7 +91,7 @@ def fit_recording(
         if shape != pixels.shape:
             spacing = get_parameters(system)["dx"] * pixels.shape[0] / shape[0]
             system = replace_parameters(system, {"dx": spacing})
-        observe = _observer(system, output, pixels)
+        observe = _Outputs(system, output, pixels)
         if isinstance(system, Boids):
             options = {"window": FLOCK_WINDOW} | options
         if isinstance(system, ElectroMechanics):
@@ -151,16 +152,27 @@ def _by_name(system: AbstractSystem, frames: Any, output: str | Sequence[str]) -
     return dict(zip(names, frames.swapaxes(0, 1), strict=True))
 
 
-def _observer(
-    system: AbstractSystem, output: str | Sequence[str], pixels: Resample
-) -> Callable[[PyTree], Array]:
-    def observe(state: PyTree) -> Array:
-        outputs = system.outputs(state)
-        if isinstance(output, str):
-            return pixels(outputs[output])
-        return jnp.stack([pixels(outputs[name]) for name in output])
+class _Outputs(eqx.Module):
+    """An observer of a system's outputs. Unlike a closure, it lets fits share compiled code."""
 
-    return observe
+    leaves: list[Any]
+    """The system's, without their names, which would clash with those of the unknowns."""
+    structure: Any = eqx.field(static=True)
+    output: str | tuple[str, ...] = eqx.field(static=True)
+    pixels: Resample
+
+    def __init__(
+        self, system: AbstractSystem, output: str | Sequence[str], pixels: Resample
+    ) -> None:
+        self.leaves, self.structure = jax.tree.flatten(system)
+        self.output = output if isinstance(output, str) else tuple(output)
+        self.pixels = pixels
+
+    def __call__(self, state: PyTree) -> Array:
+        outputs = jax.tree.unflatten(self.structure, self.leaves).outputs(state)
+        if isinstance(self.output, str):
+            return self.pixels(outputs[self.output])
+        return jnp.stack([self.pixels(outputs[name]) for name in self.output])
 
 
 def _with_guesses(
@@ -277,5 +289,10 @@ def _limit(system: AbstractSystem, state: PyTree) -> Array:
 
 def _fields(fit: Fit, pixels: Resample) -> dict[str, Movie]:
     system: Any = fit.system
-    movies = jax.jit(jax.vmap(lambda s: jax.tree.map(pixels, system.outputs(s))))(fit.states)
+    movies = _output_movies(system, fit.states, pixels)
     return {name: np.asarray(movies[name]) for name in system.output_names()}
+
+
+@eqx.filter_jit
+def _output_movies(system: AbstractSystem, states: PyTree, pixels: Resample) -> dict[str, Array]:
+    return jax.vmap(lambda state: jax.tree.map(pixels, system.outputs(state)))(states)
