@@ -21,9 +21,8 @@ demo: install
 test: install
 	$(PYTEST) -m "not long" --ignore tests/test_docs.py $(TESTS)
 
-# Setting XLA_FLAGS, even to nothing, gives the compiler that users have: see tests/conftest.py.
 test-long: install
-	XLA_FLAGS="$$XLA_FLAGS" $(PYTEST) -m long $(TESTS)
+	$(PYTEST) -m long $(TESTS)
 
 lint: install $(VENV)/installed-lint
 	$(VENV)/bin/ruff check .

@@ -1,7 +1,6 @@
 import gc
 import json
 import os
-import shutil
 from pathlib import Path
 
 import hypothesis
@@ -13,18 +12,20 @@ from dynax.cli import main
 hypothesis.settings.register_profile("dynax", derandomize=True, deadline=None, max_examples=10)
 hypothesis.settings.load_profile("dynax")
 
-# Most tests run each compiled program once, so compiling it quickly halves their time.
-QUICK_COMPILER = [
-    "--xla_backend_optimization_level=1",
-    "--xla_llvm_disable_expensive_passes=true",
-    "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer",
-    "--xla_cpu_parallel_codegen_split_count=1",
-]
-# A GPU, or any XLA_FLAGS, even empty, keeps the compiler that users have.
-if not shutil.which("nvidia-smi"):
-    os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILER))
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(50_000)  # tracing makes millions of objects, and few of them are garbage
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile all tests as users do")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Most tests run a small program once, and optimising it would take longer than it saves."""
+    is_marked = item.get_closest_marker("optimised") or item.get_closest_marker("long")
+    is_optimised = is_marked or item.config.option.optimised or jax.default_backend() != "cpu"
+    jax.config.update("jax_disable_most_optimizations", not is_optimised)
 
 
 @pytest.fixture

@@ -29,10 +29,10 @@ def assert_gradient_matches_differences(loss, point, seed=0, step=1e-6, toleranc
     np.testing.assert_allclose(slope, (above - below) / (2 * step), rtol=tolerance)
 
 
-def assert_both_derivatives_match_differences(loss, leaves, random, jit, floor=None):
+def assert_both_derivatives_match_differences(loss, leaves, random, floor=None):
     """Leaf by leaf, for `loss(leaves, adjoint)` in forward and in reverse mode."""
-    along = jit(lambda *both: jax.jvp(lambda x: loss(x, "forward"), both[:1], both[1:]))
-    gradient = jit(jax.grad(loss))(leaves)
+    along = jax.jit(lambda *both: jax.jvp(lambda x: loss(x, "forward"), both[:1], both[1:]))
+    gradient = jax.jit(jax.grad(loss))(leaves)
     for index, leaf in enumerate(leaves):
         direction = [np.zeros_like(other) for other in leaves]
         direction[index] = random.normal(size=leaf.shape) if leaf.ndim else leaf

@@ -1,5 +1,3 @@
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,8 +12,7 @@ from tests.helpers import assert_both_derivatives_match_differences
 AGENTS = 301
 
 # Small problems spend their time compiling.
-quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
-by_all_pairs = quick_jit(all_pairs_run)
+by_all_pairs = jax.jit(all_pairs_run)
 
 
 def final(system, flock, steps=1, **options):
@@ -63,7 +60,7 @@ def test_every_neighbour_is_counted_once(monkeypatch, count, on_cpu):
     def is_near(_, own, other):
         return ((own[0] - other[0]) ** 2 + (own[1] - other[1]) ** 2 < 30.5**2).astype(jnp.float32)
 
-    @quick_jit
+    @jax.jit
     def neighbours(points):
         return _neighbours.sum_over_neighbours(is_near, (), list(points.T), 30.5, "forward")
 
@@ -81,7 +78,7 @@ def test_both_derivatives_match_finite_differences(float64):
         end = final(*jax.tree.unflatten(layout, leaves), 5, adjoint=adjoint, throw=False)
         return jnp.sum(weights * (end.position + 10 * end.velocity))
 
-    assert_both_derivatives_match_differences(loss, leaves, random, quick_jit)
+    assert_both_derivatives_match_differences(loss, leaves, random)
 
 
 def test_an_ensemble_of_gradients_matches_all_pairs_even_at_a_standstill():
@@ -92,7 +89,7 @@ def test_an_ensemble_of_gradients_matches_all_pairs_even_at_a_standstill():
 
     def gradients(run):
         loss = jax.grad(lambda flock: jnp.sin(run(flock).velocity).sum())
-        return np.array(quick_jit(jax.vmap(loss))(flocks))
+        return np.array(jax.jit(jax.vmap(loss))(flocks))
 
     found = gradients(system.step)
     assert np.isfinite(found).all()
@@ -117,7 +114,7 @@ def test_the_defaults_flock():
         agreement = np.sum(heading[i] * heading[j], axis=1).mean()
         return agreement, 2 * len(i) / len(position), tree.query(position, 2)[0][:, 1].min()
 
-    start = quick_jit(lambda key: Boids().initial_state(key))(jax.random.key(0))
+    start = jax.jit(lambda key: Boids().initial_state(key))(jax.random.key(0))
     agreement, neighbours, closest = describe(start)
     assert abs(agreement) < 0.1 and neighbours < 9 and closest > 3
     assert 0.2 <= np.hypot(*start.velocity.T).min() < np.hypot(*start.velocity.T).max() <= 5
@@ -129,7 +126,7 @@ def test_the_defaults_flock():
 
 
 def test_a_start_that_is_not_finite_is_refused(float64):
-    flock = quick_jit(lambda: Boids().rest_state((AGENTS,), jnp.float64))()
+    flock = jax.jit(lambda: Boids().rest_state((AGENTS,), jnp.float64))()
     assert list(Boids().outputs(flock)) == ["x", "y", "vx", "vy"]
     with pytest.raises(dynax.InputError, match="initial state holds NaN"):
         final(Boids(), flock._replace(position=flock.position.at[3].set(jnp.nan)))

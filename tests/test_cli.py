@@ -85,6 +85,7 @@ def test_a_command_leaves_the_signal_handlers_as_they_were(run, refuse):
     assert signal.signal(signal.SIGTERM, before) == signal.SIG_IGN
 
 
+@pytest.mark.optimised
 def test_fit_recovers_what_simulate_was_given(run):
     run(
         "simulate barkley --shape 36 36 --steps 800 --every 16 --transient 200 --set a=0.8 eps=0.06"

@@ -15,8 +15,7 @@ GRID = (9, 12)
 STEPS = 40
 
 # Small problems spend their time compiling.
-quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
-plainly = quick_jit(plain_run)
+plainly = jax.jit(plain_run)
 
 
 def final(system, state, steps=STEPS, **options):
@@ -32,10 +31,11 @@ def excited(system, grid=GRID):
     )
 
 
+@pytest.mark.optimised
 def test_the_statistics_of_chaos():
     """After t = 500 the area change has deviation 0.053, and correlation −0.29 with u."""
     system = ElectroMechanics()
-    start = quick_jit(lambda key: system.initial_state(key))(jax.random.key(0))
+    start = jax.jit(lambda key: system.initial_state(key))(jax.random.key(0))
     # The lattice follows the excitation, so it need only join in for the last of the transient.
     start = start._replace(electrical=final(system.electrical, start.electrical, 5000))
     records = dynax.simulate(system, start, 3750, every=125, observe=system.outputs).ys
@@ -65,7 +65,7 @@ def test_fibres_have_no_favourite_axis_sign_or_length(float64):
     start = turned.rest_state(grid, jnp.float64)
     start = start._replace(electrical=state.electrical.mT, stress=state.stress.T)
     expected = final(system, state).displacement[::-1].mT
-    end = quick_jit(functools.partial(final, throw=False))(turned, start)
+    end = jax.jit(functools.partial(final, throw=False))(turned, start)
     np.testing.assert_allclose(end.displacement, expected, atol=1e-11)
 
 
@@ -96,7 +96,7 @@ def test_stimuli_masks_and_fibres_come_from_the_excitation():
     system = ElectroMechanics(tissue, padding=3)
     state = system.rest_state(GRID)
     state = state._replace(electrical=state.electrical.at[0].set(1 - mask))
-    run = quick_jit(functools.partial(final, t0=4.0, throw=False))
+    run = jax.jit(functools.partial(final, t0=4.0, throw=False))
     end = run(system, state)
     np.testing.assert_allclose(end.electrical, run(tissue, state.electrical), atol=1e-5)
     assert not end.stress[0, :3].any()
@@ -115,7 +115,7 @@ def test_both_derivatives_match_finite_differences(float64):
         end = final(system, state, 6, adjoint=adjoint, throw=False)
         return jnp.sum(SLOPES * sum(system.outputs(end).values()))
 
-    assert_both_derivatives_match_differences(loss, leaves, random, quick_jit, floor=1e-8)
+    assert_both_derivatives_match_differences(loss, leaves, random, floor=1e-8)
 
 
 def test_an_ensemble_over_a_parameter(float64):
@@ -126,7 +126,7 @@ def test_an_ensemble_over_a_parameter(float64):
         member = replace_parameters(system, {"contractility": contractility})
         return member.area_change(final(member, state, throw=False))
 
-    slack, usual = quick_jit(jax.vmap(area))(jnp.array([0.0, 10.0]))
+    slack, usual = jax.jit(jax.vmap(area))(jnp.array([0.0, 10.0]))
     np.testing.assert_allclose(slack, 0, atol=1e-13)
     np.testing.assert_allclose(usual, system.area_change(final(system, state)), atol=1e-12)
     assert get_parameters(system, ("dt", *system.free_parameters))["dt"] == system.dt

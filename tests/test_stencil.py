@@ -60,6 +60,7 @@ def test_gradients_match_finite_differences(kind, shape, steps, periodic):
         assert_gradient_matches_differences(loss, (system, state), step=1e-7)
 
 
+@pytest.mark.optimised
 def test_bueno_orovio_gradient_matches_finite_differences_over_3000_steps(float64):
     system = BuenoOrovio()
     state = system.initial_state(jax.random.key(1), (48, 48), jnp.float64)

@@ -49,6 +49,7 @@ def test_fenton_karma_matches_finitewave_with_either_gates(float64):
     np.testing.assert_allclose(cell_and_cable(FentonKarma(), 0.3), hard, rtol=0.02)
 
 
+@pytest.mark.optimised
 def test_barkley_has_the_published_period_and_mean():
     system = Barkley()
     state = dynax.simulate(system, system.initial_state(jax.random.key(0), (72,) * 3), 3000).final

@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,7 +42,7 @@ def test_diffusion_is_symmetric_conservative_and_stable_in_any_tissue(shape, per
     with jax.enable_x64(True):
         state = jnp.zeros((1, *shape))
         step = np.array(jax.jit(jax.jacfwd(system.step))(state)).reshape(state.size, -1)
-        limit = float(jax.jit(system.largest_stable_dt)(state))
+        limit = float(eqx.filter_jit(system.largest_stable_dt)(state))
     operator = (step - np.eye(len(step))) / 0.05
     np.testing.assert_allclose(operator, operator.T, atol=1e-12)
     np.testing.assert_allclose(operator.sum(axis=0), 0, atol=1e-12)

@@ -17,6 +17,8 @@ from dynax.tracking import volume
 from dynax.tracking.volume import PipeFlow, Points, Tracker, score, survey
 from dynax.tracking.volume._pipe import PIXEL
 
+pytestmark = pytest.mark.optimised
+
 SPARSE = PipeFlow(0.01, 7, frames=8, size=144, signal_to_noise=20, seed=5)
 
 

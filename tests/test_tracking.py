@@ -150,6 +150,7 @@ def test_the_mixture_conditions_like_the_process_that_it_learned(random):
     np.testing.assert_allclose(covariance.mean(axis=0), np.eye(2), atol=0.07)
 
 
+@pytest.mark.optimised
 def test_a_fast_3d_flow_is_linked_through_gaps_births_and_ends(random):
     radius, angle, z = random.random((3, 3000)) * [[100], [2 * np.pi], [100]]
     frame = np.arange(12)[:, None]

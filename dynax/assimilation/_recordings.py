@@ -180,7 +180,7 @@ def _with_guesses(
 ) -> AbstractSystem:
     if (first := system.output_names()[0]) not in movies:
         return system
-    guesses = eqx.filter_jit(system.guess_parameters)(jnp.asarray(movies[first]), dt)
+    guesses = eqx.filter_jit(system.guess_parameters)(*map(jnp.asarray, (movies[first], dt)))
     guesses = {name: float(guesses[name]) for name in unknown if name in guesses}
     is_usable = all(math.isfinite(value) and value for value in guesses.values())
     return replace_parameters(system, guesses) if is_usable else system
