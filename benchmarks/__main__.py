@@ -35,8 +35,9 @@ def compare(case: dict[str, Any], bytes_per_second: float, show: Callable[[str],
         rows[name] = {k: v for k, v in vars(found).items() if k != "sample"}
         rows[name] |= {"updates_per_second": rate, "difference": gap}
         show(
-            f"  {name:28}{rate / 1e6:10.2f} M updates/s{found.seconds:9.3f} s   compile"
-            f"{found.compile_seconds:6.1f} s   peak{found.peak_bytes / 2**20:7.0f} MiB"
+            f"  {name:28}{rate / 1e6:10.2f} M updates/s{found.seconds:9.3f} s (CPU"
+            f"{found.cpu_seconds:8.2f})   compile{found.compile_seconds:6.1f} s   "
+            f"peak{found.peak_bytes / 2**20:7.0f} MiB"
         )
     limit = case["bytes_per_update"] and bytes_per_second / case["bytes_per_update"]
     if limit:

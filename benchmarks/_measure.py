@@ -28,6 +28,8 @@ class Measurement:
     compile_seconds: float
     peak_bytes: int
     sample: np.ndarray
+    cpu_seconds: float
+    """Of all cores and finished child processes together, which other work disturbs less."""
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -67,15 +69,17 @@ def measure(name: str, contender: str) -> Measurement | str:
     except ImportError as error:
         return str(error)
     if case.is_training:
-        start, error = time.perf_counter(), jobs()
-        return Measurement(time.perf_counter() - start, 0.0, _peak_bytes(), np.asarray(error))
+        start, before, error = time.perf_counter(), _cpu_seconds(), jobs()
+        seconds, cpu = time.perf_counter() - start, _cpu_seconds() - before
+        return Measurement(seconds, 0.0, _peak_bytes(), np.asarray(error), cpu)
     trials = [(lap(job), lap(job), job) for job in ([jobs] if callable(jobs) else jobs)]
     first, _, job = min(trials, key=lambda trial: trial[1])
-    seconds = statistics.median(lap(job) for _ in range(LAPS))
+    before, seconds = _cpu_seconds(), statistics.median(lap(job) for _ in range(LAPS))
+    cpu = (_cpu_seconds() - before) / LAPS
     peak, result = getattr(job, "peak_bytes", None) or _peak_bytes(), job()
     result = np.asarray(result.cpu() if hasattr(result, "cpu") else result).ravel()
     sample = result[np.random.default_rng(0).integers(len(result), size=SAMPLE_SIZE)]
-    return Measurement(seconds, max(0.0, first - seconds), peak, sample)
+    return Measurement(seconds, max(0.0, first - seconds), peak, sample, cpu)
 
 
 def bandwidth() -> float:
@@ -85,6 +89,10 @@ def bandwidth() -> float:
     values, passes = np.ones(2**28 if on_gpu() else 2**25, np.float32), 40
     job = jax_job(lambda x: jax.lax.fori_loop(0, passes, lambda _, x: 0.5 * x + 1, x), values)
     return 2 * values.nbytes * passes / min(lap(job) for _ in range(LAPS))
+
+
+def _cpu_seconds() -> float:
+    return sum(os.times()[:4])
 
 
 def _peak_bytes() -> int:

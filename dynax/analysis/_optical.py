@@ -44,7 +44,7 @@ def normalise_optical(
     if np.isnan(movie[frames]).all():
         raise InputError("no pixel holds a signal above its noise; check the frames and the axes")
     # Action potentials rise faster than they fall.
-    signed, absolute = np.sum(cubes, axis=0)
+    signed, absolute = map(sum, zip(*cubes, strict=True))
     if signed < -LEAST_ASYMMETRY * absolute:
         raise InputError(
             "the signal falls faster than it rises, so it looks upside down; change --invert"
