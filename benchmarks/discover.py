@@ -2,7 +2,8 @@
 
 Both contenders have the same network, in float32. torchdiffeq has the fastest setting that we
 found: L-BFGS on one RK4 step from each of many samples, on one thread, which beat Adam and longer
-windows. It stops as soon as it reaches the error. dynax runs `fit` with its defaults, to the end.
+windows. dynax runs `fit` with its defaults. Each stops once its runs along the same clean tracks
+reach the error, and has its imports and its seed ready before the clock starts.
 """
 
 import dataclasses
@@ -27,6 +28,10 @@ def pendulum(q: np.ndarray, v: np.ndarray) -> list[np.ndarray]:
 
 def lorenz(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> list[np.ndarray]:
     return [10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z]
+
+
+def van_der_pol(q: np.ndarray, v: np.ndarray) -> list[np.ndarray]:
+    return [v, 2 * (1 - q**2) * v - q]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,19 +80,22 @@ class Error:
         return self.measure()
 
 
-def ours(problem: Problem, is_warm: bool) -> Job:
+def ours(problem: Problem) -> Job:
     (measured, test), structure = problem.data(), "free" if problem.is_mechanical else "drift"
     times = problem.dt * np.arange(measured.shape[1])
-    parts = np.split(measured, 2, axis=-1) if problem.is_mechanical else [measured]
+    parts = 2 if problem.is_mechanical else 1
+    key = jax.random.key(0)
 
-    def fit(seed: int = 0) -> Error:
-        data = discover.trajectories(times, *parts)
-        model = discover.fit(data, structure, key=jax.random.key(seed), width=problem.width)
+    def fit() -> Error:
+        data, held_out = (
+            discover.trajectories(times[: x.shape[1]], *np.split(x, parts, axis=-1))
+            for x in (measured, test)
+        )
+        goal = {"target": problem.target, "samples": test.shape[1] - 1, "held_out": held_out}
+        model = discover.fit(data, structure, key=key, width=problem.width, **goal)
         follow = jax.vmap(lambda start: discover.solve(model, start, times[: test.shape[1]]))
         return Error(lambda: problem.score(np.asarray(follow(test[:, 0])), test))
 
-    if is_warm:
-        fit(1)
     return fit
 
 
@@ -147,16 +155,16 @@ def theirs(problem: Problem) -> Job:
 PROBLEMS = {
     "pendulum": Problem(pendulum, 2, True, 0.05, 0, 0.002, 16, 0.002, 4, 1024),
     "lorenz": Problem(lorenz, 3, False, 0.01, 20, 0.002, 24, 0.04, 3, 2048),
+    "van-der-pol": Problem(van_der_pol, 2, True, 0.05, 0, 0.002, 16, 0.03, 2, 1024),
 }
 CASES = [
     Case(
-        f"neural-ode-{name}{'-compiled' * is_warm}",
+        f"neural-ode-{name}",
         f"16 tracks of 400 samples, to an error of {problem.target}",
         16 * 400,
-        functools.partial(ours, problem, is_warm),
+        functools.partial(ours, problem),
         {"torchdiffeq": functools.partial(theirs, problem)},
         is_training=True,
     )
     for name, problem in PROBLEMS.items()
-    for is_warm in (False, True)
 ]

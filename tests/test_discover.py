@@ -15,6 +15,8 @@ from scipy.integrate import solve_ivp
 
 import dynax
 from dynax import InputError, cameras, discover, tracking
+from dynax.discover._field import run as run_field
+from dynax.discover._field import slopes
 from dynax.discover._fit import untrained
 from dynax.discover._motion import Motion
 from dynax.discover._shooting import weights_of, with_structure
@@ -137,6 +139,40 @@ def test_a_learned_energy_is_the_true_one_and_lasts_1000_periods(float64):
     assert drift(model) < 1e-4 and drift(dataclasses.replace(model, symplectic=False)) > 1e-3
 
 
+@pytest.mark.parametrize(("momenta", "depth"), [(False, 2), (True, 1)])
+def test_a_free_form_field_is_the_same_in_numpy_as_compiled(momenta, depth, float64):
+    model = drawn("free", 2, momenta, depth=depth)
+    states, clock = np.random.default_rng(0).normal(size=(5, 4)), np.zeros(5)
+    times = np.tile([0, 0.1, 0.15, 0.15], (5, 1))
+
+    def both(model):
+        return *run_field(model, states, clock, times), *slopes(model, states, clock, True)
+
+    for found, expected in zip(both(model), eqx.filter_jit(both)(model), strict=True):
+        assert isinstance(found, np.ndarray)
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_a_fit_stops_at_its_target_and_compiles_nothing(caplog):
+    def tracks(*starts):
+        times, states = swings(0.1, starts, 10)
+        return discover.trajectories(times, *np.split(states.astype(np.float32), 2, axis=-1))
+
+    data, held_out = tracks((2, 0), (-1.8, 0), (1.4, 0), (-0.8, 0)), tracks((1.2, 1))
+
+    def error(**goal):
+        return discover.rollouts(discover.fit(data, key=KEY, **goal), held_out).rmse()
+
+    with jax.log_compiles():
+        best = error()
+        assert 3 * best < error(target=0.01, held_out=held_out, on="derivatives") <= 0.01
+        assert 3 * best < error(target=0.01, samples=20, on="derivatives")
+        assert error(target=1e-9, held_out=held_out) == best
+    assert "Compiling" not in caplog.text
+    with pytest.raises(InputError, match="give `target` too"):
+        error(held_out=held_out)
+
+
 def test_positions_alone_with_noise_gaps_and_uneven_times():
     random, (times, states) = np.random.default_rng(0), swings(friction=0.1)
     kept = [
@@ -182,6 +218,11 @@ def test_gradient_descent_through_the_solver(adjoint):
     options = {"on": "trajectories", "window": 4, "width": 8, "depth": 1, "settings": settings}
     model = discover.fit(data, "free", key=KEY, adjoint=adjoint, **options)
     assert model.vector_field(np.float32([0.8, 0]))[1] == pytest.approx(-2 * np.sin(0.8), rel=0.15)
+    if adjoint == "checkpointed":
+        early = discover.fit(
+            data, "free", key=KEY, adjoint=adjoint, target=0.5, held_out=data, **options
+        )
+        assert 2 * discover.rollouts(model, data).rmse() < discover.rollouts(early, data).rmse()
 
 
 def test_the_thesis_penalty_shrinks_the_field():

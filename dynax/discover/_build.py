@@ -5,7 +5,6 @@ from operator import attrgetter
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -33,12 +32,11 @@ FIRST_FRICTION = 0.1
 DIFFUSION_WIDTH = 8
 
 
-@eqx.filter_jit
-def blank_structure(layout: Layout, key: PRNGKeyArray) -> AbstractStructure:
-    axes, size, keys = layout.axes, len(layout.names), iter(jax.random.split(key))
+def blank_structure(layout: Layout, random: np.random.Generator) -> AbstractStructure:
+    axes, size = layout.axes, len(layout.names)
 
     def network(inputs: int, outputs: int, degree: int) -> Network:
-        return Network(inputs, outputs, layout.width, layout.depth, degree, key=next(keys))
+        return Network(inputs, outputs, layout.width, layout.depth, degree, random)
 
     match layout.structure:
         case "formula":
@@ -46,25 +44,27 @@ def blank_structure(layout: Layout, key: PRNGKeyArray) -> AbstractStructure:
         case "drift" | "free":
             return FreeForm(network(size, layout.learned, 1))
         case "divergence-free":
-            return DivergenceFree(
-                network(size, math.comb(size, 2), 2), jnp.zeros(size, jnp.float32)
-            )
+            return DivergenceFree(network(size, math.comb(size, 2), 2), np.zeros(size, np.float32))
         case "thesis":
             return Hamiltonian(network(size, 1, 0), None, None)
-    factor, share = FIRST_FRICTION * jnp.eye(axes, dtype=jnp.float32), jnp.float32(0.5)
+    factor, share = FIRST_FRICTION * np.eye(axes, dtype=np.float32), np.array(0.5, np.float32)
     friction = Friction(factor.ravel(), share, share) if layout.structure == "friction" else None
     if layout.p_is_velocity:
-        mass = jnp.zeros(axes**2, jnp.float32) if layout.separable else network(axes, axes**2, 1)
+        mass = np.zeros(axes**2, np.float32) if layout.separable else network(axes, axes**2, 1)
         return Mechanical(network(axes, 1, 2), mass, friction)
     if layout.separable:
         return Hamiltonian(network(axes, 1, 2), network(axes, 1, 2), friction)
     return Hamiltonian(network(size, 1, 2), None, friction)
 
 
-@eqx.filter_jit
-def blank_diffusion(axes: int, key: PRNGKeyArray) -> Diffusion:
-    network = Network(axes, axes**2, DIFFUSION_WIDTH, 1, 1, key=key)
-    return Diffusion(network, jnp.ones(axes, jnp.float32))
+def blank_diffusion(axes: int, random: np.random.Generator) -> Diffusion:
+    network = Network(axes, axes**2, DIFFUSION_WIDTH, 1, 1, random)
+    return Diffusion(network, np.ones(axes, np.float32))
+
+
+def generator(key: PRNGKeyArray) -> np.random.Generator:
+    """Weights are drawn on the host, since JAX takes longer to compile that than a fit to run."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def sized_model(structure: AbstractStructure, layout: Layout, motion: Motion) -> NeuralODE:

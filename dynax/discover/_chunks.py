@@ -2,29 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, PyTree
-
-from dynax.training import count_examples
 
 
-class Chunks(NamedTuple):
-    pieces: list[PyTree]
-    """The last is filled up with repeats."""
-    examples: int
-
-
-def chunks(examples: PyTree, size: int) -> Chunks:
-    count = count_examples(examples)
+def in_chunks(function: Callable[..., Any], size: int, *examples: np.ndarray) -> Any:
+    """The function's results for each example. The last piece is filled up with repeats."""
+    count = len(examples[0])
     places = np.resize(np.arange(count), (math.ceil(count / size), size))
-    pieces = [jax.tree.map(lambda x, own=own: x[own], examples) for own in places]
-    return Chunks(jax.device_put(pieces), count)
-
-
-def in_chunks(function: Callable[[Any], ArrayLike], chunks: Chunks) -> np.ndarray:
-    """The function's result for each example."""
-    found = [function(piece) for piece in chunks.pieces]
-    return np.concatenate([np.asarray(own) for own in found])[: chunks.examples]
+    found = [function(*(x[own] for x in examples)) for own in places]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)

@@ -1,14 +1,16 @@
 """Fit a model of any size by gradient descent."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from dynax.discover._field import run
 from dynax.discover._model import NeuralODE
 from dynax.discover._motion import Samples
-from dynax.discover._shooting import run, settled_starts, with_structure
+from dynax.discover._shooting import settled_starts, with_structure
 from dynax.discover._solve import Adjoint, solve
 from dynax.discover._structures import Hamiltonian
 from dynax.discover._windows import Window
@@ -47,7 +49,7 @@ class WindowLoss:
         if self.settles:
             # The best start minimises the loss, so its own change adds nothing to the gradient.
             alone = jax.tree.map(lambda x: x[None], window)
-            start = settled_starts(jax.lax.stop_gradient(model), alone, with_weights=False)[0]
+            start = settled_starts(jax.lax.stop_gradient(model), alone)[0]
         measured = jnp.asarray(window.measured)
         if self.adjoint is None:
             batch = (jnp.asarray(x)[None] for x in (start, window.origin, steps))
@@ -68,8 +70,11 @@ def descend(
     settings: Settings,
     key: PRNGKeyArray,
     progress: bool,
+    is_enough: Callable[[NeuralODE], bool],
 ) -> NeuralODE:
-    trained = train(model, loss, data, validation, settings, key=key, progress=progress)
+    trained = train(
+        model, loss, data, validation, settings, key=key, progress=progress, until=is_enough
+    )
     return with_structure(model, trained.model.structure)
 
 

@@ -1,7 +1,6 @@
 """Learn the diffusion from what a drift leaves unexplained."""
 
 import dataclasses
-import functools
 
 import equinox as eqx
 import jax
@@ -9,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from dynax.core import cast_floats, precision_of
-from dynax.discover._build import blank_diffusion
-from dynax.discover._model import Diffusion, NeuralODE, in_precision, rates_at
+from dynax.core import precision_of
+from dynax.discover._build import blank_diffusion, generator
+from dynax.discover._field import rates
+from dynax.discover._model import Diffusion, NeuralODE, in_precision
 from dynax.discover._motion import Motion, Samples
 from dynax.discover._network import Network, triangular
 from dynax.discover._trajectories import Trajectories, spread
@@ -37,19 +37,19 @@ def with_diffusion(model: NeuralODE, motion: Motion, key: PRNGKeyArray) -> Neura
     # Both ends are carried to the step's middle, since a drift also shrinks or stretches a kick.
     ends = np.stack([data.q[pairs], data.q[pairs + 1]])
     times = data.time[np.stack([pairs, pairs + 1])].astype(dt.dtype)
-    before, after = np.asarray(_drifted(model, ends, np.stack([dt, -dt]) / 2, times))
+    before, after = _drifted(model, ends, np.stack([dt, -dt]) / 2, times)
     kicks = (after - before) / np.sqrt(2 * dt[..., None])
     variance = np.mean(kicks[0] ** 2, axis=0) + np.finfo(kicks.dtype).tiny
     overlap = np.mean(kicks[0] * kicks[1], axis=0) * (pairs[0] != pairs[1]).all()
-    first, second = jax.random.split(key)
-    network = cast_floats(blank_diffusion(data.axes, first), kicks.dtype).network
+    blank = blank_diffusion(data.axes, generator(key))
+    network = jax.tree.map(lambda x: x.astype(kicks.dtype), blank.network)
     if motion.is_random and len(rows) >= LEAST_VARYING:
         examples = (model.units.standard(jnp.asarray(data.q[rows])), kicks[0] / np.sqrt(variance))
         is_held = np.arange(len(rows)) % 4 == 0
         taught, held = ([np.asarray(x)[own] for x in examples] for own in (~is_held, is_held))
-        network = train(network, _surprise, taught, held, SETTINGS, key=second).model
+        network = train(network, _surprise, taught, held, SETTINGS, key=key).model
     size = np.sqrt(np.maximum(variance + 2 * overlap, 0))
-    return dataclasses.replace(model, diffusion=Diffusion(network, jnp.asarray(size)))
+    return dataclasses.replace(model, diffusion=Diffusion(network, size))
 
 
 def mean_transport(
@@ -69,15 +69,19 @@ def _transport(model: NeuralODE, positions: ArrayLike) -> tuple[Array, Array]:
 
 def rate_and_chord(model: NeuralODE, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
     """The model's rate at each sample, and the slope of its chord over the sample's span."""
-    moved = np.asarray(_drifted(model, samples.state, samples.span, samples.time))
+    moved = _drifted(model, samples.state, samples.span, samples.time)
     chord = (moved - samples.state) / samples.span[:, None]
-    return np.asarray(rates_at(model, samples.state, samples.time)), chord
+    return rates(model, samples.state, samples.time), chord
 
 
-@eqx.filter_jit
-def _drifted(model: NeuralODE, positions: ArrayLike, dt: ArrayLike, times: ArrayLike) -> Array:
-    step = functools.partial(explicit_step, RK4, model.vector_field)
-    return jnp.vectorize(step, signature="(),(n),()->(n)")(dt, positions, times)
+def _drifted(
+    model: NeuralODE, positions: np.ndarray, dt: np.ndarray, times: np.ndarray
+) -> np.ndarray:
+    def field(states: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return rates(model, states, times[:, 0])
+
+    flat = (x.reshape(dt.size, -1) for x in (dt, positions, times))
+    return explicit_step(RK4, field, *flat).reshape(positions.shape)
 
 
 def _surprise(network: Network, example: list[Array], key: PRNGKeyArray | None) -> Array:

@@ -1,7 +1,6 @@
 """Find the short formulas that a learned field resembles."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import cast
 
@@ -9,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from dynax.discover._chunks import chunks, in_chunks
+from dynax.discover import _field
 from dynax.discover._formula import Formula, evaluate, library
-from dynax.discover._model import NeuralODE, rates_at
+from dynax.discover._model import NeuralODE
 from dynax.discover._motion import Motion
-from dynax.discover._shooting import WINDOWS, window_columns, with_structure
+from dynax.discover._shooting import window_misses, with_structure
 from dynax.discover._windows import Window
 from dynax.forecast._sparse import grow, shrink, unit_columns
 
@@ -35,7 +34,7 @@ def formulas(model: NeuralODE, motion: Motion) -> Iterator[NeuralODE]:
         [evaluate(term, states.T, np.asarray(model.units.scale), np) for term in terms], axis=1
     )
     visited = states.astype(motion.data.values.dtype)
-    rates = np.asarray(rates_at(model, visited, 0 * visited[:, 0]), float)
+    rates = _field.rates(model, visited, 0 * visited[:, 0]).astype(float)
     is_product = np.array([kind == "product" for kind, _ in terms])
     rates = rates[:, -layout.learned :]
     layout = dataclasses.replace(layout, structure="formula", terms=terms, width=0, depth=0)
@@ -62,8 +61,7 @@ def with_more_terms(model: NeuralODE, windows: Window) -> NeuralODE:
     formula = cast(Formula, model.structure)
     is_used = np.asarray(formula.is_used)
     everything = Formula(formula.coefficients * is_used, jnp.ones_like(is_used), formula.terms)
-    linearise = functools.partial(window_columns, with_structure(model, everything))
-    columns = in_chunks(linearise, chunks(windows, WINDOWS)).reshape(-1, 1 + is_used.size)
+    columns = np.column_stack(window_misses(with_structure(model, everything), windows, True))
     columns = np.nan_to_num(unit_columns(columns.astype(float))[0])
     known = np.linalg.qr(columns[:, 1:][:, is_used.ravel()]).Q
     columns -= known @ (known.T @ columns)

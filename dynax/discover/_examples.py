@@ -6,8 +6,8 @@ import functools
 import numpy as np
 from jaxtyping import Bool
 
+from dynax.discover._field import STEPS
 from dynax.discover._motion import Motion, Samples
-from dynax.discover._shooting import STEPS
 from dynax.discover._trajectories import spread
 from dynax.discover._windows import CHECKS, Window, followable, lay_steps, windows
 

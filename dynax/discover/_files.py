@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 
 from dynax._errors import InputError
 from dynax.discover._build import blank_diffusion, blank_structure
@@ -31,12 +31,12 @@ def load(folder: str | Path) -> NeuralODE:
     def build(description: dict[str, Any]) -> NeuralODE:
         if description.get("kind") != KIND:
             raise InputError(f"{folder} is not a vector field; name one that `discover` made")
-        stored, key = description["layout"], jax.random.key(0)
+        stored, random = description["layout"], np.random.default_rng(0)
         terms = tuple((kind, tuple(entries)) for kind, entries in stored["terms"])
         layout = Layout(**stored | {"names": tuple(stored["names"]), "terms": terms})
         units, dt = Units(*[jnp.ones(len(layout.names))] * 3), jnp.ones(())
-        diffusion = blank_diffusion(layout.axes, key) if description["diffusion"] else None
-        structure = blank_structure(layout, key)
+        diffusion = blank_diffusion(layout.axes, random) if description["diffusion"] else None
+        structure = blank_structure(layout, random)
         return NeuralODE(
             structure=structure,
             units=units,

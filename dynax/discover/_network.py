@@ -1,12 +1,10 @@
 """The small smooth networks from which vector fields are built."""
 
-import itertools
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from dynax.nn import Dense
 
@@ -22,13 +20,21 @@ class Network(eqx.Module):
     degree: int = eqx.field(static=True)
 
     def __init__(
-        self, inputs: int, outputs: int, width: int, depth: int, degree: int, *, key: PRNGKeyArray
+        self,
+        inputs: int,
+        outputs: int,
+        width: int,
+        depth: int,
+        degree: int,
+        random: np.random.Generator,
     ) -> None:
         sizes = [inputs, *[width] * depth]
         direct = (0, inputs, inputs * (inputs + 3) // 2)[degree]
-        *keys, last = jax.random.split(key, depth + 1)
-        self.hidden = tuple(map(_layer, itertools.pairwise(sizes), keys, strict=True))
-        self.output = Dense(width * (depth > 0) + direct, outputs, gain=degree == 0, key=last)
+        # Without biases every feature would be odd, and no potential well is.
+        self.hidden = tuple(
+            _layer(size, np.linspace(-1, 1, width), 1, random) for size in sizes[:-1]
+        )
+        self.output = _layer(width * (depth > 0) + direct, np.zeros(outputs), degree == 0, random)
         self.degree = degree
 
     def __call__(self, x: Float[Array, " inputs"]) -> Float[Array, " outputs"]:
@@ -41,10 +47,10 @@ class Network(eqx.Module):
         return self.output(jnp.concatenate(parts))
 
 
-def _layer(sizes: tuple[int, int], key: PRNGKeyArray) -> Dense:
-    """Without biases every feature would be odd, and no potential well is."""
-    bias = jnp.asarray(np.linspace(-1, 1, sizes[1]), jnp.float32)
-    return eqx.tree_at(lambda layer: layer.bias, Dense(*sizes, key=key), bias)
+def _layer(inputs: int, bias: np.ndarray, gain: float, random: np.random.Generator) -> Dense:
+    weight = gain * np.sqrt(3 / inputs) * random.uniform(-1, 1, (inputs, len(bias)))
+    blank = eqx.filter_eval_shape(Dense, 1, 1, gain=0, key=None)
+    return jax.tree.unflatten(jax.tree.structure(blank), map(np.float32, (weight, bias)))
 
 
 def triangular(

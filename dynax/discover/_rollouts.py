@@ -2,20 +2,18 @@
 
 import dataclasses
 import functools
-import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
-from numpy.lib.stride_tricks import sliding_window_view
+from jaxtyping import Float, Int
 
 from dynax._errors import InputError
 from dynax.core import precision_of, require_count
-from dynax.discover._chunks import Chunks, chunks, in_chunks
+from dynax.discover._field import run
 from dynax.discover._model import NeuralODE, in_precision
 from dynax.discover._motion import Motion
-from dynax.discover._shooting import STEPS, WINDOWS, run, settled_starts
+from dynax.discover._shooting import settled_starts
 from dynax.discover._trajectories import Rows, Trajectories, spread
 from dynax.discover._windows import CHECKS, Nodes, Window, followable, lay_steps, windows
 
@@ -78,16 +76,16 @@ class Course:
             data, starts, lay_steps(data, starts, starts + samples, step, 2**20), step, samples
         )
 
-    def _chunks(self, order: int) -> Chunks:
-        """Each run's past as a window backwards in time, and its future times in like pieces."""
-        motion, back = Motion.of(self.data, order, causal=True), self.data.reversed()
+    @functools.cached_property
+    def _pasts(self) -> Callable[[int], Window]:
+        """For a state of either order, each run's past as a window backwards in time."""
+        back = self.data.reversed()
         mirrored = len(back) - 1 - self.starts
         times, rows = lay_steps(back, mirrored, back.last[mirrored], self.step, PAST_STEPS)
-        past = Nodes(-times, np.where(rows < 0, rows, len(back) - 1 - rows)).lasting(STEPS)
-        times = self.nodes.lasting(STEPS * math.ceil(self.nodes.rows.shape[1] / STEPS)).times
-        future = sliding_window_view(times - times[:, :1], STEPS + 1, axis=1)[:, ::STEPS]
-        examples = windows(motion, self.starts, past, CHECKS), future.astype(back.values.dtype)
-        return chunks(examples, WINDOWS)
+        past = Nodes(-times, np.where(rows < 0, rows, len(back) - 1 - rows))
+        return functools.cache(
+            lambda order: windows(Motion.of(self.data, order, True), self.starts, past, CHECKS)
+        )
 
     def compare(self, predicted: Float[np.ndarray, "runs steps axes"]) -> Rollouts:
         times, rows = self.nodes
@@ -104,10 +102,12 @@ class Course:
                 f"the model is of {', '.join(layout.names)}, and the tracks of "
                 f"{', '.join(data.names)}; give the same columns"
             )
-        with precision_of(data.values):
-            follow = functools.partial(_follow, in_precision(model, data.values.dtype))
-            states = in_chunks(follow, self._chunks(layout.order))
-        return self.compare(states[:, : self.nodes.rows.shape[1], : data.axes])
+        past, times = self._pasts(layout.order), self.nodes.times
+        with precision_of(data.values), np.errstate(all="ignore"):
+            model = in_precision(model, data.values.dtype)
+            elapsed = (times - times[:, :1]).astype(data.values.dtype)
+            states, _ = run(model, settled_starts(model, past), past.origin, elapsed)
+        return self.compare(states[..., : data.axes])
 
     def straight(self) -> Rollouts:
         """Motion at each start's velocity."""
@@ -129,12 +129,3 @@ def rollouts(model: NeuralODE, data: Trajectories, samples: int = 50, runs: int 
     past = LEAST_PAST * Motion.of(data, model.layout.order).lacks_p
     samples, runs = require_count("samples", samples), require_count("runs", runs)
     return Course.of(data, samples, float(model.longest_dt), past=past, runs=runs).follow(model)
-
-
-def _follow(model: NeuralODE, examples: tuple[Window, Array]) -> np.ndarray:
-    past, times = examples
-    start, states = settled_starts(model, past), []
-    for piece in np.moveaxis(np.asarray(times), 1, 0):
-        states.append(np.asarray(run(model, start, past.origin, jax.device_put(piece))[0]))
-        start = jax.device_put(states[-1][:, -1])
-    return np.concatenate(states, axis=1)

@@ -65,18 +65,26 @@ def _local(data: Trajectories, rows: Rows, width: int, causal: bool) -> Local:
     begin = np.maximum(np.minimum(rows - width // 2, last - width + 1), first)
     near = begin[:, None] + np.arange(width)
     is_used, near = near <= last[:, None], np.minimum(near, last[:, None])
-    offsets = data.time[near] - data.time[rows, None]
+    # At even times, rows with the same neighbours have the same weights.
+    kinds = (rows - begin) * (width + 1) + is_used.sum(axis=1) if data.is_even else rows
+    _, some, kind = np.unique(kinds, return_index=True, return_inverse=True)
+    weights = _weights(data.time[near[some]] - data.time[rows[some], None], is_used[some], data)
+    own = data.values[rows].astype(float)
+    derivatives = np.moveaxis(weights[kind] @ (data.values[near] - own[:, None]), 1, 0)
+    derivatives[0] += own
+    return Local(derivatives, np.linalg.norm(weights, axis=2)[kind].T[..., None])
+
+
+def _weights(
+    offsets: Float[np.ndarray, "rows width"], is_used: np.ndarray, data: Trajectories
+) -> Float[np.ndarray, "rows 3 width"]:
     span = np.maximum(np.abs(offsets).max(axis=1), data.interval)[:, None]
     orders = np.arange(DEGREE + 1)
-    design = np.vander((offsets / span).ravel(), DEGREE + 1, True).reshape(*near.shape, -1)
+    design = np.vander((offsets / span).ravel(), DEGREE + 1, True).reshape(*offsets.shape, -1)
     # A short track gets a lower degree.
     count = is_used.sum(axis=1, keepdims=True)
     is_fitted = orders < np.maximum(count - 1, np.clip(count, 2, 3))
     design = design * is_used[..., None] * is_fitted[:, None]
     gram = design.mT @ design + np.eye(DEGREE + 1) * (1e-13 + ~is_fitted[:, None])
     weights = np.linalg.solve(gram, design.mT)[:, :3]
-    weights *= ([math.factorial(n) for n in range(3)] / span ** orders[:3])[..., None]
-    own = data.values[rows].astype(float)
-    derivatives = np.moveaxis(weights @ (data.values[near] - own[:, None]), 1, 0)
-    derivatives[0] += own
-    return Local(derivatives, np.linalg.norm(weights, axis=2).T[..., None])
+    return weights * ([math.factorial(n) for n in range(3)] / span ** orders[:3])[..., None]

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from dynax._errors import InputError
 from dynax.core import precision_of, require_count
-from dynax.discover._chunks import chunks, in_chunks
+from dynax.discover._chunks import in_chunks
 from dynax.discover._motion import Motion
 from dynax.discover._trajectories import Trajectories, spread
 from dynax.forecast import Hybrid, fit_hybrid
@@ -53,10 +53,10 @@ def seed_tracks(
     if seeds.ndim != 2 or seeds.shape[1] != axes or not np.isfinite(seeds).all():
         raise InputError(f"the seeds must be finite, with shape (seeds, {axes}), not {seeds.shape}")
 
-    def follow(seeds: Array) -> Array:
+    def follow(seeds: np.ndarray) -> Array:
         rest = jnp.concatenate([seeds, jnp.zeros_like(seeds)], axis=1)
         pasts = jnp.repeat(rest[:, None], forecaster.history, axis=1)
         return forecaster.predict_each(pasts, steps)[:, every - 1 :: every, :axes]
 
     with precision_of(seeds):
-        return in_chunks(follow, chunks(seeds, min(len(seeds), SEEDS_AT_ONCE)))
+        return in_chunks(follow, min(len(seeds), SEEDS_AT_ONCE), seeds)

@@ -64,6 +64,11 @@ class Trajectories:
         """The median time between samples."""
         return float(np.median(np.diff(self.time)[self.left[:-1] > 0]))
 
+    @functools.cached_property
+    def is_even(self) -> bool:
+        """Whether all steps are alike, but for the rounding of float64."""
+        return bool(np.ptp(np.diff(self.time)[self.left[:-1] > 0]) < 1e-10 * self.interval)
+
     def select(self, keep: Bool[np.ndarray, " samples"]) -> "Trajectories":
         """These samples. A track is cut where some are left out."""
         track = self.cut(np.diff(keep.astype(int), prepend=0) > 0).track

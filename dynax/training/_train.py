@@ -65,6 +65,7 @@ def train[Model](
     checkpoints: Checkpoints | None = None,
     devices: int | None = None,
     progress: bool = False,
+    until: Callable[[Model], bool] | None = None,
 ) -> Trained[Model]:
     """Fit every floating-point array of a model, with each batch shared among the devices.
 
@@ -78,6 +79,7 @@ def train[Model](
         checkpoints: Where to save the state at each check, and to resume from.
         devices: How many to use. By default all, on every host, among which the batch divides.
         progress: Show a progress bar on standard error.
+        until: Is given the model whenever a check finds it the best so far. True ends training.
     """
     settings = settings or Settings()
     stream = data if isinstance(data, Stream) else Stream(lambda _: data)
@@ -126,6 +128,8 @@ def train[Model](
             bar.set_postfix(validation=f"{score:.4g}")
             if checkpoints is not None:
                 checkpoints.save((state, best), curve, settings)
+            if until and _stale(curve)[-1] == 0 and until(with_arrays(model, best)):
+                break
     steps, *columns = np.array(curve).T
     best = jax.tree.map(jnp.asarray, jax.device_get(best))
     return Trained(with_arrays(model, best), History(steps.astype(int), *columns))
