@@ -43,12 +43,14 @@ def with_diffusion(model: NeuralODE, motion: Motion, key: PRNGKeyArray) -> Neura
     overlap = np.mean(kicks[0] * kicks[1], axis=0) * (pairs[0] != pairs[1]).all()
     blank = blank_diffusion(data.axes, generator(key))
     network = jax.tree.map(lambda x: x.astype(kicks.dtype), blank.network)
+    size = np.sqrt(np.maximum(variance + 2 * overlap, 0))
     if motion.is_random and len(rows) >= LEAST_VARYING:
         examples = (model.units.standard(jnp.asarray(data.q[rows])), kicks[0] / np.sqrt(variance))
         is_held = np.arange(len(rows)) % 4 == 0
         taught, held = ([np.asarray(x)[own] for x in examples] for own in (~is_held, is_held))
         network = train(network, _surprise, taught, held, SETTINGS, key=key).model
-    size = np.sqrt(np.maximum(variance + 2 * overlap, 0))
+        # The network gives the pattern. The moments give the mean, and more precisely.
+        size /= np.sqrt(np.mean(np.asarray(_variances(network, examples[0])), axis=0))
     return dataclasses.replace(model, diffusion=Diffusion(network, size))
 
 
@@ -82,6 +84,12 @@ def _drifted(
 
     flat = (x.reshape(dt.size, -1) for x in (dt, positions, times))
     return explicit_step(RK4, field, *flat).reshape(positions.shape)
+
+
+@eqx.filter_jit
+def _variances(network: Network, positions: Array) -> Float[Array, "positions axes"]:
+    factors = jax.vmap(lambda x: triangular(network(x), len(x), positive=True))(positions)
+    return jnp.sum(factors**2, axis=2)
 
 
 def _surprise(network: Network, example: list[Array], key: PRNGKeyArray | None) -> Array:

@@ -34,7 +34,8 @@ MOST_WEIGHTS = 2500
 """For least squares, whose cost grows with their square."""
 SAMPLES, SHOTS = 2048, 128
 RATES, WINDOWS = Search(50, first_batch=256), Search(20)
-ROUGH_RATES, LAST_WINDOWS = RATES._replace(patience=4, gain=0.9), Search(20, damping=1e-3)
+ROUGH_RATES = RATES._replace(is_rough=True)
+LAST_WINDOWS = WINDOWS._replace(damping=1e-3)
 """Where one follows the other."""
 RANDOM_RATES, RANDOM_WINDOWS = Search(50, caution=1000), Search(20, caution=1000)
 REPEATS, MOST_EXAMPLES = 3, 2**18

@@ -20,10 +20,13 @@ from dynax.training import count_examples
 Vector = Float[np.ndarray, " weights"]
 Measure = Callable[[NeuralODE, Any, bool], Misses]
 
-GAIN = 0.98
+PATIENCE, GAIN, ROUGH_GAIN = 5, 0.98, 0.87
+"""A search ends unless so many steps lower the validation cost, or its own, to this share."""
 EXACT = 1e-12
 """A mean square, in the data's variances, that is not worth lowering."""
 PARAMETER_CAUTION, TRIES, CORRECTIONS = 1e-3, 8, 2
+STRAIGHT = 0.1
+"""A step needs no correction if it is within this share of its foreseen cost and gain."""
 OVERFITTED = 2.0
 """A batch grows when the validation data are missed by this many times its own mean square."""
 
@@ -34,9 +37,8 @@ class Search(NamedTuple):
     """At first. The rest concerns only networks."""
     caution: float = 3.0
     """Damps all weights alike, which makes the early steps smooth."""
-    patience: int = 5
-    gain: float = GAIN
-    """The search ends unless `patience` steps lower the validation cost to this share."""
+    is_rough: bool = False
+    """End when the fit's own cost hardly falls, since another search follows."""
     first_batch: int | None = None
     """The first steps see only so many examples, for as long as that serves."""
 
@@ -63,7 +65,7 @@ def _fit_network(
     first, rebuild = weights_of(model)
     at, best, is_enough = _Point(first, np.inf, search.damping), first, goal.watcher()
     costs, count = [_cost(measure(model, validation, False).values)], count_examples(data)
-    stride, wait = max(1, count // (search.first_batch or count)), search.patience
+    stride, own_costs = max(1, count // (search.first_batch or count)), []
 
     def misses(x: Vector, with_weights: bool) -> Misses:
         return measure(rebuild(x), jax.tree.map(lambda own: own[::stride], data), with_weights)
@@ -81,9 +83,19 @@ def _fit_network(
         if stride > 1:
             if not is_gaining or cost > OVERFITTED * at.cost:
                 stride, at, costs = stride // 2, at._replace(x=best), [min(costs)]
-        elif not after or min(costs[-wait:]) > search.gain * min(costs[:-wait], default=np.inf):
+            continue
+        own_costs.append(at.cost)
+        if (
+            not after
+            or _is_stale(costs, GAIN)
+            or (search.is_rough and _is_stale(own_costs, ROUGH_GAIN))
+        ):
             break
     return rebuild(best)
+
+
+def _is_stale(costs: list[float], gain: float) -> bool:
+    return min(costs[-PATIENCE:]) > gain * min(costs[:-PATIENCE], default=np.inf)
 
 
 def _fit_parameters(
@@ -125,14 +137,16 @@ def _step(misses: Callable[[Vector, bool], Misses], at: _Point, caution: float) 
             straight = -scipy.linalg.cho_solve(factor, gradient, check_finite=False)
             step = straight = straight / max(1, np.abs(straight).max())
             best = at._replace(cost=np.inf)
+            foreseen = _cost(values + slopes @ step)
             for left in reversed(range(CORRECTIONS + 1)):
                 found = misses(at.x + step, False).values
                 if not _cost(found) < best.cost:
                     break
                 best = _Point(at.x + step, _cost(found), damping / 5)
-                if left:
-                    unforeseen = (found - values - slopes @ step) @ slopes
-                    step = straight - scipy.linalg.cho_solve(factor, unforeseen, check_finite=False)
+                if not left or best.cost - foreseen < STRAIGHT * min(foreseen, cost - foreseen):
+                    break
+                unforeseen = (found - values - slopes @ step) @ slopes
+                step = straight - scipy.linalg.cho_solve(factor, unforeseen, check_finite=False)
             if best.cost < cost:
                 return best
         damping *= 8
