@@ -5,7 +5,6 @@ from many starts. The wave speed then sets the diffusion, and the front's width 
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 
@@ -17,7 +16,7 @@ from jaxtyping import Array, Float
 
 from dynax._errors import InputError
 from dynax.analysis import activation_time, beat_interval, smooth_known
-from dynax.assimilation._minimise import Vector, levenberg_marquardt, quadratic
+from dynax.assimilation._minimise import Quadratic, Vector, levenberg_marquardt, quadratic
 from dynax.assimilation._problem import Scalar, instability
 from dynax.core import cast_floats, get_parameters, replace_parameters, simulate
 from dynax.systems import AbstractReactionDiffusion
@@ -29,6 +28,7 @@ STEPS_PER_UPSTROKE = 16
 CELLS_PER_FRONT = 4
 FEWEST_CELLS = 16
 CABLE_CELLS = 40
+COST_OF_NO_WAVE = 100  # a factor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,10 +142,17 @@ def _fit_cells(
         doubled = replace_parameters(cell, {"dt": 2 * cell.dt})
         return jnp.concatenate([errors, 0.004 * x, 0.1 * instability(doubled, start)[None]])
 
+    def speed(x: Vector) -> Scalar:
+        return _wave_speed(replace_parameters(system, decode(x)[0]), top)
+
+    def evaluate(x: Vector) -> Quadratic:
+        """A camera's blurred upstroke is matched best by a cell too sluggish to carry a wave."""
+        at = quadratic(residuals, x)
+        return at._replace(cost=at.cost * jnp.where(speed(x) > 0, 1, COST_OF_NO_WAVE))
+
     def fit(x: Vector) -> tuple[dict[str, Array], Array, Array, Array]:
-        x, cost = levenberg_marquardt(functools.partial(quadratic, residuals), x, 30)
-        values, gain = decode(x)
-        return values, gain, cost, _wave_speed(replace_parameters(system, values), top)
+        x, cost = levenberg_marquardt(evaluate, x, 30)
+        return *decode(x), cost, speed(x)
 
     spreads = jnp.array([1.5] * (len(names) - 1) + [0.3, 0.1], jnp.float32)
     starts = spreads * jax.random.normal(jax.random.key(0), (STARTS, len(spreads)), jnp.float32)
