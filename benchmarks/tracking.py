@@ -6,6 +6,7 @@ exact points both linkers are all but optimal, so the errors must agree.
 """
 
 import functools
+import multiprocessing
 import subprocess
 import sys
 import tempfile
@@ -95,6 +96,8 @@ def trackpy_track(images: np.ndarray, processes: int | str) -> Any:
     import trackpy
 
     trackpy.quiet()
+    if sys.platform == "linux":  # started any other way, each worker imports and compiles again
+        multiprocessing.set_start_method("fork", force=True)
     settings = {"engine": "numba", "characterize": False, "processes": processes}
     return trackpy_link(trackpy.batch(images, **LOCATE, **settings))
 
