@@ -32,6 +32,9 @@ TRAINING = [Case(reynolds, speed) for reynolds in (100, 500, 1000) for speed in 
 TESTS = {
     "re250": ("Re 250", Case(250, 0.04)),
     "re750": ("Re 750", Case(750, 0.04)),
+    # The model's design was chosen without these two.
+    "re400": ("Re 400, speed 0.03", Case(400, 0.03)),
+    "re900": ("Re 900, speed 0.045", Case(900, 0.045)),
     "three": ("Three cylinders, Re 750", Case(750, 0.04, 3)),
 }
 COLUMNS = {
@@ -216,9 +219,9 @@ def run(scale: Scale = "cpu", method: str | None = None) -> Report:
     figure = rollout_figure(shown, times, curves, xlabel="lattice steps", ylabel="RMSD / inflow")
     description = (
         f"Trained on Re 100, 500 and 1000 at speeds 0.02 and 0.05, replayed at speeds between, "
-        f"and tested at 0.04. A lattice of {settings.shape[0]} × {settings.shape[1]}, seen as "
-        f"means of {settings.coarsening}² cells every {settings.every} steps; forecasts of "
-        f"{times[-1]} steps"
+        f"and tested at 0.04 unless stated. A lattice of {settings.shape[0]} × "
+        f"{settings.shape[1]}, seen as means of {settings.coarsening}² cells every "
+        f"{settings.every} steps; forecasts of {times[-1]} steps"
     )
     table = Table("wake", caption, COLUMNS, rows)
     return Report("Forecasting wakes (Herzog 2021)", description, [], figure, tables=[table])
