@@ -6,7 +6,7 @@ from operator import attrgetter
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from dynax._errors import InputError
 from dynax.discover._formula import Formula
@@ -44,13 +44,13 @@ def blank_structure(layout: Layout, random: np.random.Generator) -> AbstractStru
         case "drift" | "free":
             return FreeForm(network(size, layout.learned, 1))
         case "divergence-free":
-            return DivergenceFree(network(size, math.comb(size, 2), 2), np.zeros(size, np.float32))
+            return DivergenceFree(network(size, math.comb(size, 2), 2), _placed(np.zeros(size)))
         case "thesis":
             return Hamiltonian(network(size, 1, 0), None, None)
-    factor, share = FIRST_FRICTION * np.eye(axes, dtype=np.float32), np.array(0.5, np.float32)
-    friction = Friction(factor.ravel(), share, share) if layout.structure == "friction" else None
+    factor, share = _placed(FIRST_FRICTION * np.eye(axes).ravel()), _placed(0.5)
+    friction = Friction(factor, share, share) if layout.structure == "friction" else None
     if layout.p_is_velocity:
-        mass = np.zeros(axes**2, np.float32) if layout.separable else network(axes, axes**2, 1)
+        mass = _placed(np.zeros(axes**2)) if layout.separable else network(axes, axes**2, 1)
         return Mechanical(network(axes, 1, 2), mass, friction)
     if layout.separable:
         return Hamiltonian(network(axes, 1, 2), network(axes, 1, 2), friction)
@@ -59,7 +59,12 @@ def blank_structure(layout: Layout, random: np.random.Generator) -> AbstractStru
 
 def blank_diffusion(axes: int, random: np.random.Generator) -> Diffusion:
     network = Network(axes, axes**2, DIFFUSION_WIDTH, 1, 1, random)
-    return Diffusion(network, np.ones(axes, np.float32))
+    return Diffusion(network, _placed(np.ones(axes)))
+
+
+def _placed(values: ArrayLike) -> Array:
+    """Made on the host, where JAX would compile each shape."""
+    return jax.device_put(np.asarray(values, np.float32))
 
 
 def generator(key: PRNGKeyArray) -> np.random.Generator:

@@ -83,7 +83,7 @@ def _drifted(
         return rates(model, states, times[:, 0])
 
     flat = (x.reshape(dt.size, -1) for x in (dt, positions, times))
-    return explicit_step(RK4, field, *flat).reshape(positions.shape)
+    return explicit_step(RK4, field, *flat).reshape(positions.shape)  # pyright: ignore
 
 
 @eqx.filter_jit
