@@ -37,7 +37,8 @@ RATES, WINDOWS = Search(50, first_batch=256), Search(20)
 ROUGH_RATES = RATES._replace(is_rough=True)
 LAST_WINDOWS = WINDOWS._replace(damping=1e-3)
 """Where one follows the other."""
-RANDOM_RATES, RANDOM_WINDOWS = Search(50, caution=1000), Search(20, caution=1000)
+RANDOM_RATES, RANDOM_WINDOWS = (Search(n, corrections=0, caution=1000) for n in (50, 20))
+"""Where noise dominates, stopping in time needs small steps."""
 REPEATS, MOST_EXAMPLES = 3, 2**18
 """How often gradient descent meets each example, unless that would take more of them."""
 RATE_DESCENT = Settings(steps=2000, batch=256, learning_rate=0.01, bfloat16=False)

@@ -24,7 +24,7 @@ PATIENCE, GAIN, ROUGH_GAIN = 5, 0.98, 0.87
 """A search ends unless so many steps lower the validation cost, or its own, to this share."""
 EXACT = 1e-12
 """A mean square, in the data's variances, that is not worth lowering."""
-PARAMETER_CAUTION, TRIES, CORRECTIONS = 1e-3, 8, 2
+PARAMETER_CAUTION, TRIES = 1e-3, 8
 STRAIGHT = 0.1
 """A step needs no correction if it is within this share of its foreseen cost and gain."""
 OVERFITTED = 2.0
@@ -34,7 +34,9 @@ OVERFITTED = 2.0
 class Search(NamedTuple):
     iterations: int
     damping: float = 0.03
-    """At first. The rest concerns only networks."""
+    """At first."""
+    corrections: int = 2
+    """Of each step, at most. The rest concerns only networks."""
     caution: float = 3.0
     """Damps all weights alike, which makes the early steps smooth."""
     is_rough: bool = False
@@ -71,7 +73,7 @@ def _fit_network(
         return measure(rebuild(x), jax.tree.map(lambda own: own[::stride], data), with_weights)
 
     for _ in range(search.iterations):
-        after = _step(misses, at, search.caution)
+        after = _step(misses, at, search)
         at = after or at
         cost = _cost(measure(rebuild(at.x), validation, False).values)
         if cost < min(costs):
@@ -111,7 +113,7 @@ def _fit_parameters(
 
     at, is_enough = _Point(np.arcsinh(first / sizes), np.inf, search.damping), goal.watcher()
     for _ in range(search.iterations):
-        before, at = at, _step(misses, at, PARAMETER_CAUTION) or at
+        before, at = at, _step(misses, at, search._replace(caution=PARAMETER_CAUTION)) or at
         is_settled = at.cost > (1 - 3e-4) * before.cost and before.damping < 1e-3
         if at is before or is_settled or is_enough(rebuild(sizes * np.sinh(at.x)), at.cost):
             break
@@ -119,7 +121,7 @@ def _fit_parameters(
 
 
 @np.errstate(all="ignore")
-def _step(misses: Callable[[Vector, bool], Misses], at: _Point, caution: float) -> _Point | None:
+def _step(misses: Callable[[Vector, bool], Misses], at: _Point, search: Search) -> _Point | None:
     """A better point, if there is one. Each weight is damped by its own curvature, plus `caution`
     times the mean of all.
 
@@ -128,7 +130,7 @@ def _step(misses: Callable[[Vector, bool], Misses], at: _Point, caution: float) 
     """
     values, slopes = misses(at.x, True)
     cost, gram, gradient = _cost(values), _gram(slopes), values @ slopes
-    diagonal, damping = np.diag(gram) + caution * np.diag(gram).mean(), at.damping
+    diagonal, damping = np.diag(gram) + search.caution * np.diag(gram).mean(), at.damping
     for _ in range(TRIES if np.isfinite(cost + diagonal.sum()) else 0):
         damped = gram.copy("F")
         damped[np.diag_indices_from(gram)] += damping * diagonal
@@ -138,7 +140,7 @@ def _step(misses: Callable[[Vector, bool], Misses], at: _Point, caution: float) 
             step = straight = straight / max(1, np.abs(straight).max())
             best = at._replace(cost=np.inf)
             foreseen = _cost(values + slopes @ step)
-            for left in reversed(range(CORRECTIONS + 1)):
+            for left in reversed(range(search.corrections + 1)):
                 found = misses(at.x + step, False).values
                 if not _cost(found) < best.cost:
                     break
