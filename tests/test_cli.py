@@ -138,8 +138,10 @@ def test_maps_of_a_paced_heart(run, real_data):
     assert np.corrcoef(onset.ravel(), distance.ravel())[0, 1] > 0.8
 
 
-@pytest.mark.parametrize("name", STUDIES)
-@pytest.mark.long
+@pytest.mark.optimised
+@pytest.mark.parametrize(
+    "name", [pytest.param(s, marks=() if s == "cylinder" else pytest.mark.long) for s in STUDIES]
+)
 def test_every_study_runs(name, run, tmp_path):
     results = run(f"study {name} --scale smoke")
     assert results["metrics"] and np.isfinite(list(results["metrics"].values())).all()

@@ -57,13 +57,20 @@ def test_another_system_is_filmed_with_noise_on_its_surface_only():
     assert np.std(windows[:, 1, 0] - targets[:, 0]) == pytest.approx(0.05, rel=0.1)
 
 
+def learn(plan):
+    source = medium(shape=(8, 32, 32), transient=(800, 900), held=12, targets=8)
+    return reconstruct.learn(reconstruct.depth(source, window=12), plan, key=KEY).model
+
+
+@pytest.fixture(scope="module")
+def rough_model():
+    return learn(PLAN)
+
+
 @pytest.fixture(scope="module")
 def model():
-    source = medium(shape=(8, 32, 32), transient=(800, 900), held=12, targets=8)
-    plan = dataclasses.replace(PLAN, widths=(32, 32), cells=128 * 32**2, reuse=3).with_settings(
-        steps=4000, check_every=2000
-    )
-    return reconstruct.learn(reconstruct.depth(source, window=12), plan, key=KEY).model
+    plan = dataclasses.replace(PLAN, widths=(32, 32), cells=128 * 32**2, reuse=3)
+    return learn(plan.with_settings(steps=4000, check_every=2000))
 
 
 @pytest.fixture(scope="module")
@@ -83,11 +90,10 @@ def test_both_fields_are_found_beneath_a_surface_of_another_size(model, unseen):
     np.testing.assert_allclose(estimate[0, 0], movie[0], atol=1e-6)
 
 
-@pytest.mark.long
-def test_a_turned_movie_gives_the_turned_volume(model, unseen):
+def test_a_turned_movie_gives_the_turned_volume(rough_model, unseen):
     movie, _ = unseen
-    turned = model(np.rot90(movie, axes=(-2, -1)))
-    np.testing.assert_allclose(turned, np.rot90(model(movie), axes=(-2, -1)), atol=1e-5)
+    turned = rough_model(np.rot90(movie, axes=(-2, -1)))
+    np.testing.assert_allclose(turned, np.rot90(rough_model(movie), axes=(-2, -1)), atol=1e-5)
 
 
 @pytest.mark.long
@@ -99,14 +105,13 @@ def test_another_intensity_scale_is_rescaled(model, unseen):
     assert reconstruct.apply(model, movie + noise).rescaled is None
 
 
-@pytest.mark.long
-def test_too_few_frames_and_wrong_axes_are_refused(model, unseen):
+def test_too_few_frames_and_wrong_axes_are_refused(rough_model, unseen):
     movie, _ = unseen
     with pytest.raises(InputError, match="needs 12 frames, and the movie has 11"):
-        reconstruct.apply(model, movie[:11])
+        reconstruct.apply(rough_model, movie[:11])
     for order in [(1, 2, 0), (1, 0, 2), (2, 1, 0)]:
         with pytest.raises(InputError, match="--axes"):
-            reconstruct.apply(model, movie.transpose(order))
+            reconstruct.apply(rough_model, movie.transpose(order))
 
 
 def test_impossible_media_and_views_are_named():

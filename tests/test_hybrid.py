@@ -142,7 +142,6 @@ def test_many_short_runs_in_blocks():
     assert rms(model.predict(runs[0, :10], 7), runs[0, 10:17]) < 1e-8
 
 
-@pytest.mark.long
 def test_networks_learn_what_the_base_features_cannot():
     """Two fields on a ring, coupled by a product. The autoencoder has a channel to spare."""
     frames = [np.random.default_rng(0).uniform(-1, 1, (330, 2, 6)).astype(np.float32)]
@@ -174,7 +173,6 @@ def plane():
     return fit_hybrid(waves(WALL)[:100], 1, steps=steps, key=KEY, **options, **sizes)
 
 
-@pytest.mark.long
 def test_compresses_a_plane_and_starts_from_one_field(plane):
     series = waves(WALL)
     past = series[95:105].copy()
@@ -183,7 +181,6 @@ def test_compresses_a_plane_and_starts_from_one_field(plane):
     np.testing.assert_array_equal(plane.recent(past), plane.recent(past[:, :1]))
 
 
-@pytest.mark.long
 def test_moves_with_its_mask(plane):
     past, moved = waves(WALL)[:10], plane.on_grid(WALL.shape, np.roll(WALL, 4, 0))
     expected = np.roll(plane.predict(past, 6), 4, 2)
@@ -191,7 +188,6 @@ def test_moves_with_its_mask(plane):
     assert told < 1e-4 and untold > 1e-3
 
 
-@pytest.mark.long
 def test_attention_is_the_slope_of_the_reconstruction_error(plane, float64):
     model, frame = plane.from_all_fields(), waves(WALL)[:1].astype(float)
 

@@ -108,7 +108,6 @@ def on_gpu():
     return jax.default_backend() == "gpu"
 
 
-@pytest.mark.long
 def test_pairs_learn_a_known_map_between_grids_with_missing_targets():
     fine = 40 * ripples(120) + 500
     coarse, holed = fine[:, ::2, ::2] / 40 - 12, fine.copy()
@@ -135,7 +134,6 @@ def test_bad_pairs_are_named(inputs, targets, message):
         reconstruct.learn(reconstruct.pairs(inputs, targets), SMOKE, key=KEY)
 
 
-@pytest.mark.long
 def test_denoising_needs_no_clean_frames():
     clean = 30 * ripples(150) + np.arange(24, dtype=np.float32) * 50
     noisy = clean + np.random.default_rng(0).normal(0, 10, clean.shape).astype(np.float32)
@@ -149,7 +147,6 @@ def test_denoising_needs_no_clean_frames():
     np.testing.assert_array_equal(np.isnan(masked), np.isnan(noisy))
 
 
-@pytest.mark.long
 def test_uncertainty_is_in_the_recordings_units_and_a_rare_gap_does_not_stop_training():
     clean = ripples(60, (16, 16))
     noisy = clean + np.random.default_rng(0).normal(0, 0.2, clean.shape).astype(np.float32)

@@ -187,7 +187,6 @@ def test_the_command_resumes_to_the_same_table(run, recording, monkeypatch):
     assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
 
 
-@pytest.mark.long
 def test_the_command_names_what_is_wrong(refuse, recording):
     swapped = recording.replace("1.json 2.json", "2.json 1.json")
     refuse(swapped, "swapped: the images fit them in the order 1 3 2 4")
