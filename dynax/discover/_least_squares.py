@@ -25,8 +25,6 @@ PATIENCE, GAIN, ROUGH_GAIN = 5, 0.98, 0.87
 EXACT = 1e-12
 """A mean square, in the data's variances, that is not worth lowering."""
 PARAMETER_CAUTION, TRIES = 1e-3, 8
-STRAIGHT = 0.1
-"""A step needs no correction if it is within this share of its foreseen cost and gain."""
 OVERFITTED = 2.0
 """A batch grows when the validation data are missed by this many times its own mean square."""
 
@@ -139,13 +137,12 @@ def _step(misses: Callable[[Vector, bool], Misses], at: _Point, search: Search) 
             straight = -scipy.linalg.cho_solve(factor, gradient, check_finite=False)
             step = straight = straight / max(1, np.abs(straight).max())
             best = at._replace(cost=np.inf)
-            foreseen = _cost(values + slopes @ step)
             for left in reversed(range(search.corrections + 1)):
                 found = misses(at.x + step, False).values
                 if not _cost(found) < best.cost:
                     break
                 best = _Point(at.x + step, _cost(found), damping / 5)
-                if not left or best.cost - foreseen < STRAIGHT * min(foreseen, cost - foreseen):
+                if not left:
                     break
                 unforeseen = (found - values - slopes @ step) @ slopes
                 step = straight - scipy.linalg.cho_solve(factor, unforeseen, check_finite=False)
