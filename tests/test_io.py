@@ -235,6 +235,11 @@ def test_a_tiffs_values_are_the_grey_levels_that_they_stand_for(stored, options,
     np.testing.assert_array_equal(read_recording(tmp_path / "a.tif").values, GREY, strict=True)
 
 
+def test_a_mask_from_tifffile_is_not_inverted(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", mask := np.median(GREY) < GREY)
+    np.testing.assert_array_equal(read_recording(tmp_path / "a.tif").values, mask, strict=True)
+
+
 def test_time_is_found_by_the_files_own_labels(tmp_path):
     last, dates = MOVIE.transpose(1, 2, 0), pandas.date_range("2020", periods=12)
     xarray.Dataset({"m": (("a", "b", "day"), last)}, {"day": dates}).to_netcdf(tmp_path / "a.nc")

@@ -159,6 +159,14 @@ def test_a_row_counter_is_neither_the_time_nor_a_variable(save, header):
     assert series.dt == 0.25 and series.values.tolist() == [[n * n % 7 + 0.5] for n in range(9)]
 
 
+@pytest.mark.parametrize("header", ["t,N,x", "day,I,R", "date,t_min,t_max", "n,N,x"])
+def test_a_variable_is_kept_though_named_like_a_counter_or_a_time(save, header):
+    clock = "2020-01-0" * header.startswith("date")
+    rows = "".join(f"{clock}{n},{n * n},{n % 3}\n" for n in range(1, 9))
+    series = io.read_series(save(f"{header}\n{rows}"))
+    assert series.dt == 1 and list(series.names) == header.split(",")[1:]
+
+
 def test_series_and_samples_agree_on_the_time(save):
     path = save("frame,T,x,time_s\n" + "".join(f"{n},{n % 3},{n % 4},{n / 4}\n" for n in range(9)))
     assert io.read_series(path).header[0] == io.read_samples(path).time_name == "time_s"

@@ -16,9 +16,10 @@ JITTER = 0.02
 CLOCK_NAME = re.compile(
     r"(timestamp|datetime|time|date|year|month|week|day|hour|minute|second|frame|step)s?(?![a-z])"
 )
-TIME_NAME = re.compile(r"((?i:time)[_ /]?|t[_ /])(s|secs?|seconds|[mµun]s|min|h)")
+# A t_min is more often the lowest temperature.
+TIME_NAME = re.compile(r"(?!t_min)((?i:time)[_ /]?|t[_ /])(s|secs?|seconds|[mµun]s|min|h)")
 COUNTER_NAME = re.compile(
-    r"|#|no?\.?|nr|i|id|idx|index|row|sample|frame|step|level_0|unnamed: ?\d+(\.\d+)?"
+    r"|#|no?\.|nr|id|idx|index|row|sample|frame|step|level_0|unnamed: ?\d+(\.\d+)?"
 )
 DATE_PARTS = ("year", "month", "day", "hour", "minute")
 ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?")
@@ -92,13 +93,17 @@ def likely_clock(path: Path, names: Sequence[str], columns: Sequence[Times]) -> 
     has_index = not names[0] and _rises(columns[0]) and not (columns[0] % 1).any()
     if has_index and len(names) > 2 and _is_clock(names[1], columns[1]):
         return 1
-    is_named = CLOCK_NAME.match(plain[0]) or COUNTER_NAME.fullmatch(plain[0])
+    is_named = CLOCK_NAME.match(plain[0]) or is_counter(names[0], columns[0])
     return 0 if _rises(columns[0]) and (is_named or _is_clock(names[0], columns[0])) else None
 
 
 def is_counter(name: str, values: Times) -> bool:
     """Whether a column beside the times only numbers the rows."""
-    return bool(COUNTER_NAME.fullmatch(name.lower())) and _rises(values)
+    if not _rises(values):
+        return False
+    if name.lower() in ("n", "no", "i"):  # or else a population, a gas or a current
+        return bool(np.median(np.diff(values)) == 1 and not (values % 1).any())
+    return bool(COUNTER_NAME.fullmatch(name.lower()))
 
 
 def _rises(values: Times) -> bool:

@@ -82,6 +82,8 @@ def _grey_levels(path: Path, page: Any) -> np.ndarray | None:
     kind = getattr(page.photometric, "name", "unknown")
     if kind == "PALETTE":
         return to_grey(page.colormap >> 8 * int(page.colormap.max() > 255), 0).astype(page.dtype)
+    if page.dtype == bool and page.software == "tifffile.py":
+        return None  # it marks every mask as white at zero, and stores the values as they are
     if kind == "MINISWHITE" and page.dtype.kind in "bu" and page.bitspersample <= 16:
         return np.arange(2**page.bitspersample)[::-1].astype(page.dtype)
     if kind in ("SEPARATED", "CIELAB", "ICCLAB", "ITULAB"):
