@@ -73,6 +73,14 @@ def test_maps_of_a_plane_wave_seen_by_a_drifting_camera(frames, period):
     assert np.median(abs(maps.singularities()).sum((1, 2))) == 0
 
 
+def test_whole_counts_give_the_maps_and_blur_of_their_floats():
+    counts = np.round(50 * beats(np.indices((9, 11)).sum(0), 97.5, 400)).astype(np.uint8)
+    given, floats = (analysis.wave_maps(x) for x in (counts, counts.astype(np.float32)))
+    np.testing.assert_array_equal(given.activation, floats.activation)
+    blur = dynax.observe.gaussian_blur
+    np.testing.assert_array_equal(blur(counts[30], 1.0), blur(counts[30].astype(np.float32), 1.0))
+
+
 def test_a_simulated_spiral_has_one_tip_and_its_fronts_speed():
     system = dynax.systems.Barkley(eps=0.05, dx=0.07)
     u = np.asarray(dynax.simulate(system, spiral(system, 60, 3000), 2400, every=8).ys[:, 0])

@@ -49,6 +49,7 @@ def wave_maps(movie: Movie, dt: float = 1.0, dx: float = 1.0) -> WaveMaps:
     """Measure a movie of voltage, such as `normalise_optical` gives, in the units of dt and dx."""
     if not 2 <= movie.ndim <= 4 or len(movie) < 8 or min(movie.shape) < 2:
         raise InputError(f"maps need 8 frames or more, of 1 to 3 axes, not shape {movie.shape}")
+    movie = np.asarray(movie, np.result_type(movie.dtype, np.float32))
     inside = np.asarray(~np.isnan(movie).all(axis=0))
     smooth = smooth_known(movie, SMOOTHING)
     period, beat, beats = _rhythm(smooth, inside)

@@ -25,7 +25,7 @@ def gaussian_blur(
 
 @jax.jit(static_argnums=(1, 2, 3))
 def _blur(values: Array, sigma: float, axes: tuple[int, ...], periodic: bool) -> Array:
-    radius = round(4 * sigma)
+    values, radius = values.astype(jnp.result_type(values, float)), round(4 * sigma)
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     weights = (weights / weights.sum()).astype(values.dtype)
     for axis in axes:
