@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
@@ -28,7 +29,16 @@ def save(folder: str | Path, stepper: PyTree, *, force: bool = False) -> None:
 
     Code is not stored: your own functions and classes, and Diffrax's solvers, go by their names.
     """
-    save_model(folder, stepper, {"kind": KIND, "parts": _describe(stepper, {})}, force=force)
+    arrays = {}
+    for path, leaf in jax.tree.leaves_with_path(stepper):
+        if eqx.is_array(leaf):
+            _require_storable(name := _place(path), leaf, arrays)
+            arrays[name] = leaf
+    keys = {name: jax.random.key_impl(x) for name, x in arrays.items() if _is_key(x)}
+    if keys:
+        stepper = jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, stepper)
+    description = {"kind": KIND, "keys": keys, "parts": _describe(stepper, {})}
+    save_model(folder, stepper, description, force=force)
 
 
 def load(folder: str | Path, own: Iterable[Any] = ()) -> Any:
@@ -38,7 +48,7 @@ def load(folder: str | Path, own: Iterable[Any] = ()) -> Any:
         folder: The model folder.
         own: Your functions and classes that the stepper had, and any `solver` and `controller`.
     """
-    given = {_name(part): part for part in own}
+    given, keys = {_name(part): part for part in own}, {}
 
     def build(description: dict[str, Any]) -> Any:
         if description.get("kind") != KIND:
@@ -46,9 +56,38 @@ def load(folder: str | Path, own: Iterable[Any] = ()) -> Any:
                 f"{folder} is not from dynax.save; read it with reconstruct.load, discover.load "
                 "or Hybrid.load"
             )
+        keys.update(description.get("keys", {}))
         return _build(description["parts"], given)
 
-    return load_model(folder, build)
+    def with_key(path: Any, leaf: Any) -> Any:
+        kind = keys.get(_place(path))
+        return jax.random.wrap_key_data(leaf, impl=kind) if kind else leaf
+
+    return jax.tree.map_with_path(with_key, load_model(folder, build))
+
+
+def _place(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _require_storable(name: str, array: Any, earlier: Mapping[str, Any]) -> None:
+    """A folder holds NumPy's numbers by name, and JAX narrows all but float64 as they load."""
+    if name in (*earlier, "file", "allow_pickle"):
+        raise InputError(f"the name {name} is taken in a model folder; rename that entry")
+    if _is_key(array) or array.dtype in (np.float32, np.float64):
+        return
+    is_number = array.dtype.kind in "biufc" and array.dtype.isbuiltin != 2
+    with jax.enable_x64(False):
+        is_kept = is_number and np.array_equal(jax.device_put(array), array, equal_nan=True)
+    if not is_kept:
+        raise InputError(
+            f"{name or 'the array'} is {array.dtype}, and would not load as it is; save it as "
+            "float32, float64 or int32"
+        )
 
 
 def _describe(node: Any, named: dict[str, Any], is_static: bool = False) -> Any:

@@ -220,3 +220,13 @@ def test_code_is_handed_in_again_and_never_looked_up(tmp_path):
         dynax.load(STORED / "fields-1/friction")
     with pytest.raises(InputError, match="two different parts are called <lambda>"):
         dynax.save(tmp_path / "two", [systems.ODE(lambda x: x, dt=1) for _ in range(2)])
+
+
+def test_a_key_is_kept_and_what_would_change_is_refused(tmp_path):
+    dynax.save(tmp_path, {"key": KEY, "count": np.arange(3)})
+    assert dynax.load(tmp_path)["key"] == KEY
+    for lossy in (np.array([2**40]), np.array([0.1j]), jnp.ones(2, jnp.bfloat16), np.array(["a"])):
+        with pytest.raises(InputError, match="would not load"):
+            dynax.save(tmp_path / "lossy", lossy)
+    with pytest.raises(InputError, match="is taken"):
+        dynax.save(tmp_path / "twice", {"a.b": np.zeros(2), "a": {"b": np.ones(2)}})
