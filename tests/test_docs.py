@@ -20,6 +20,8 @@ from dynax.cli import main
 from dynax.cli._parser import build_parser
 from tests.example_files import WRITERS
 
+pytestmark = pytest.mark.optimised
+
 ROOT = Path(__file__).parent.parent
 PAGES = {
     page.name: page.read_text("utf-8")
