@@ -23,8 +23,12 @@ def _floats(truth: Values, estimate: Values) -> tuple[Array, Array]:
     return jnp.asarray(truth, dtype), jnp.asarray(estimate, dtype)
 
 
+def _hashable(axis: Axes) -> Axes:
+    return tuple(axis) if isinstance(axis, list) else axis
+
+
 def _mean_error(truth: Values, estimate: Values, power: int, axis: Axes) -> Score:
-    return _mean_power(*_floats(truth, estimate), power, axis)
+    return _mean_power(*_floats(truth, estimate), power, _hashable(axis))
 
 
 @jax.jit(static_argnums=(2, 3))
@@ -63,7 +67,7 @@ def jensen_shannon(truth: Values, estimate: Values, axis: Axes = None) -> Score:
 
     Negative values count as zero.
     """
-    return _divergence(*_floats(truth, estimate), axis)
+    return _divergence(*_floats(truth, estimate), _hashable(axis))
 
 
 @jax.jit(static_argnums=2)
