@@ -5,10 +5,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from dynax import InputError, SimulationError, nn
 from dynax.training import Checkpoints, Settings, Stream, load_model, save_model, train
+from dynax.training._settings import Amounts
 
 KEY = jax.random.key(0)
 TRUE = np.array([[2.0], [-1.0], [0.5]], np.float32)
@@ -44,6 +46,16 @@ def test_a_line_is_recovered(choice):
     np.testing.assert_allclose(trained.model.bias, 3, atol=0.03)
     assert trained.model.weight.dtype == np.float32
     assert list(trained.history.step) == list(range(30, 601, 30))
+
+
+def test_the_rate_follows_optax_and_other_amounts_compile_nothing(caplog):
+    amounts, steps = Amounts.of(Settings(steps=200, learning_rate=0.5)), np.arange(210)
+    expected = optax.warmup_cosine_decay_schedule(0.05, 0.5, 6, 200)(steps)
+    np.testing.assert_allclose(amounts.rate(steps), expected, atol=1e-6)
+    fit(Settings(steps=2))
+    with jax.log_compiles():
+        fit(Settings(steps=3, learning_rate=0.1, weight_decay=0.1, averaging=0.5))
+    assert "Compiling" not in caplog.text
 
 
 def test_early_stopping_keeps_the_best_weights_and_plateaus_slow_the_descent():

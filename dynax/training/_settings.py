@@ -1,14 +1,17 @@
 """How a model is trained, and the optimiser that follows from it."""
 
 import dataclasses
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
-import jax
+import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import PyTree
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from dynax._errors import InputError
 from dynax.core import require_count, require_positive
+
+Amount = Float[Any, ""]
 
 STATISTICS_RATE = 0.1
 WARM_UP = 0.03
@@ -52,25 +55,41 @@ class Settings:
             raise InputError(f"the schedule must be cosine or plateau, not {self.schedule!r}")
 
 
-def build_optimiser(
-    settings: Settings, pace: jax.Array | float = 1.0
-) -> optax.GradientTransformation:
-    """`pace` multiplies the learning rate, as plateaus lower it."""
-    warm_up = int(WARM_UP * settings.steps)
-    schedule = optax.warmup_cosine_decay_schedule(
-        0.1, 1.0, warm_up, settings.steps, end_value=float(settings.schedule == "plateau")
-    )
+class Amounts(NamedTuple):
+    """The settings that a compiled step takes as arguments, so that other values share its code."""
 
-    def rate(step: jax.typing.ArrayLike) -> jax.typing.ArrayLike:
-        return settings.learning_rate * pace * schedule(step)
+    warm_up: Amount
+    steps: Amount
+    learning_rate: Amount
+    last_share: Amount
+    """Of the learning rate, at the last step."""
+    weight_decay: Amount
+    averaging: Amount
 
-    decay = settings.weight_decay
-    if settings.optimiser == "muon":
+    @classmethod
+    def of(cls, settings: Settings, pace: float = 1.0) -> "Amounts":
+        """`pace` multiplies the learning rate, as plateaus lower it."""
+        values = (
+            *(int(WARM_UP * settings.steps), settings.steps, settings.learning_rate * pace),
+            *(settings.schedule == "plateau", settings.weight_decay, settings.averaging),
+        )
+        return cls(*(np.asarray(value, np.float32) for value in values))
+
+    def rate(self, step: ArrayLike) -> Array:
+        rising = 0.1 + 0.9 * step / jnp.maximum(self.warm_up, 1)
+        done = jnp.minimum((step - self.warm_up) / (self.steps - self.warm_up), 1)
+        falling = self.last_share + (1 - self.last_share) * (1 + jnp.cos(jnp.pi * done)) / 2
+        return self.learning_rate * jnp.where(step < self.warm_up, rising, falling)
+
+
+def build_optimiser(name: str, amounts: Amounts) -> optax.GradientTransformation:
+    rate, decay = amounts.rate, amounts.weight_decay
+    if name == "muon":
         rule = optax.contrib.muon(
             rate, beta=0.9, weight_decay=decay, adam_b2=0.99, consistent_rms=MUON_STEP_SIZE
         )
     else:
-        kind = optax.lamb if settings.optimiser == "lamb" else optax.adamw
+        kind = optax.lamb if name == "lamb" else optax.adamw
         rule = kind(rate, b2=0.99, weight_decay=decay)
     weights = optax.chain(optax.clip_by_global_norm(1.0), rule)
     return optax.partition({"weights": weights, "statistics": optax.sgd(STATISTICS_RATE)}, _roles)

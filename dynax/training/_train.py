@@ -20,7 +20,7 @@ from dynax.core import DEVICE_AXIS, cast_floats, device_mesh
 from dynax.nn import BATCH_AXIS
 from dynax.training._checkpoints import Checkpoints
 from dynax.training._leaves import named_arrays, with_arrays
-from dynax.training._settings import Settings, build_optimiser
+from dynax.training._settings import Amounts, Settings, build_optimiser
 from dynax.training._stream import Stream, count_examples
 
 Loss = Callable[[Any, PyTree[Array], PRNGKeyArray | None], Float[Array, ""]]
@@ -84,12 +84,15 @@ def train[Model](
     settings = settings or Settings()
     stream = data if isinstance(data, Stream) else Stream(lambda _: data)
     count_examples(validation)
-    problem = _Problem(loss, stream.draw, settings, _shared_by(devices, settings.batch))
+    batches = _shared_by(devices, settings.batch)
+    problem = _Problem(
+        loss, stream.draw, settings.optimiser, settings.batch, settings.bfloat16, batches
+    )
     weights = {k: v for k, v in named_arrays(model).items() if eqx.is_inexact_array(v)}
     rest = with_arrays(model, dict.fromkeys(weights, False))
     every = settings.check_every or math.ceil(settings.steps / CHECKS)
 
-    state, best = problem.spread((_start(problem, weights), weights))
+    state, best = problem.spread((_start(problem, Amounts.of(settings), weights), weights))
     curve: list[list[float]] = []
     if checkpoints is not None:
         (state, best), curve = checkpoints.resume((state, best), settings)
@@ -104,14 +107,14 @@ def train[Model](
     with tqdm(desc="training", total=settings.steps, initial=step, disable=hidden) as bar:
         while step < settings.steps and _stale(curve)[-1] < (settings.patience or math.inf):
             first, total = step, problem.spread(np.zeros((), np.float32))
-            pace = problem.spread(_pace(curve, settings))
+            amounts = problem.spread(Amounts.of(settings, _pace(curve, settings)))
             while step < min(first + every, settings.steps):
                 if loaded != step // steps_per_pool:
                     pool, loaded = None, step // steps_per_pool  # frees the old one first
                     pool = problem.spread(stream.load(loaded))
                 before = total
                 state, total = _step(
-                    problem, rest, state, total, pool, key, np.array(step, np.int32), pace
+                    problem, rest, state, total, pool, key, np.array(step, np.int32), amounts
                 )
                 # One step stays in flight: the device never waits, and the bar tells the truth.
                 before.block_until_ready()
@@ -144,9 +147,9 @@ def _stale(curve: list[list[float]]) -> list[int]:
     return counts
 
 
-def _pace(curve: list[list[float]], settings: Settings) -> Float[np.ndarray, ""]:
+def _pace(curve: list[list[float]], settings: Settings) -> float:
     plateaus = sum(count > 0 and count % settings.plateau == 0 for count in _stale(curve))
-    return np.asarray(PLATEAU_FACTOR ** (plateaus * (settings.schedule == "plateau")), np.float32)
+    return PLATEAU_FACTOR ** (plateaus * (settings.schedule == "plateau"))
 
 
 def _shared_by(devices: int | None, batch: int) -> NamedSharding:
@@ -164,7 +167,9 @@ class _Problem:
 
     loss: Loss
     draw: Callable[[PyTree[Array], PRNGKeyArray], PyTree[Array]]
-    settings: Settings
+    optimiser: str
+    batch: int
+    bfloat16: bool | None
     batches: NamedSharding
 
     def spread(self, tree: PyTree) -> PyTree:
@@ -176,8 +181,7 @@ class _Problem:
         return eqx.combine(jax.device_put(arrays, everywhere), others)
 
     def model(self, rest: PyTree, weights: Weights) -> PyTree:
-        wanted = self.settings.bfloat16
-        if jax.default_backend() == "gpu" if wanted is None else wanted:
+        if jax.default_backend() == "gpu" if self.bfloat16 is None else self.bfloat16:
             # A model in float64 was made so for its precision.
             narrow = {name: leaf for name, leaf in weights.items() if leaf.dtype == jnp.float32}
             weights = weights | cast_floats(narrow, jnp.dtype(jnp.bfloat16))
@@ -185,8 +189,8 @@ class _Problem:
 
 
 @eqx.filter_jit
-def _start(problem: _Problem, weights: Weights) -> _State:
-    return _State(weights, weights, build_optimiser(problem.settings).init(weights))
+def _start(problem: _Problem, amounts: Amounts, weights: Weights) -> _State:
+    return _State(weights, weights, build_optimiser(problem.optimiser, amounts).init(weights))
 
 
 @eqx.filter_jit
@@ -198,11 +202,10 @@ def _step(
     pool: PyTree[Array],
     key: PRNGKeyArray,
     number: Int[ArrayLike, ""],
-    pace: Float[Array, ""],
+    amounts: Amounts,
 ) -> tuple[_State, Float[Array, ""]]:
     """Not a compiled loop, inside which a CPU takes a convolution's gradient 20 times slower."""
-    settings = problem.settings
-    optimiser = build_optimiser(settings, pace)
+    optimiser = build_optimiser(problem.optimiser, amounts)
 
     def mean_loss(weights: Weights, keys: PRNGKeyArray) -> Float[Array, ""]:
         model = problem.model(rest, weights)
@@ -212,13 +215,13 @@ def _step(
 
         return jax.vmap(of_one, axis_name=BATCH_AXIS)(keys).mean()
 
-    keys = jax.random.split(jax.random.fold_in(key, number), (settings.batch, 2))
+    keys = jax.random.split(jax.random.fold_in(key, number), (problem.batch, 2))
     keys = jax.lax.with_sharding_constraint(keys, problem.batches)
     value, gradient = jax.value_and_grad(mean_loss)(state.weights, keys)
     updates, moments = optimiser.update(gradient, state.optimiser, state.weights)
     weights: Any = optax.apply_updates(state.weights, updates)
     # A short memory at first, or the random start would linger in the mean.
-    decay = jnp.minimum(settings.averaging, number / (number + 9))
+    decay = jnp.minimum(amounts.averaging, number / (number + 9))
     averaged = jax.tree.map(
         lambda new, old: new + decay.astype(new.dtype) * (old - new), weights, state.averaged
     )
@@ -232,6 +235,6 @@ def _validate(
     model = problem.model(rest, weights)
     count = count_examples(examples)
     # A size that divides the count, since a remainder would be compiled separately.
-    size = max(n for n in range(1, problem.settings.batch + 1) if count % n == 0)
+    size = max(n for n in range(1, problem.batch + 1) if count % n == 0)
     losses = jax.lax.map(lambda one: problem.loss(model, one, None), examples, batch_size=size)
     return losses.mean()
