@@ -80,13 +80,13 @@ class Error:
         return self.measure()
 
 
-def ours(problem: Problem) -> Job:
+def ours(problem: Problem, is_warm: bool) -> Job:
     (measured, test), structure = problem.data(), "free" if problem.is_mechanical else "drift"
     times = problem.dt * np.arange(measured.shape[1])
     parts = 2 if problem.is_mechanical else 1
-    key = jax.random.key(0)
+    first_key = jax.random.key(0)
 
-    def fit() -> Error:
+    def fit(key: jax.Array = first_key) -> Error:
         data, held_out = (
             discover.trajectories(times[: x.shape[1]], *np.split(x, parts, axis=-1))
             for x in (measured, test)
@@ -96,6 +96,8 @@ def ours(problem: Problem) -> Job:
         follow = jax.vmap(lambda start: discover.solve(model, start, times[: test.shape[1]]))
         return Error(lambda: problem.score(np.asarray(follow(test[:, 0])), test))
 
+    if is_warm:
+        fit(jax.random.key(1))
     return fit
 
 
@@ -159,12 +161,13 @@ PROBLEMS = {
 }
 CASES = [
     Case(
-        f"neural-ode-{name}",
+        f"neural-ode-{name}{'-compiled' * is_warm}",
         f"16 tracks of 400 samples, to an error of {problem.target}",
         16 * 400,
-        functools.partial(ours, problem),
+        functools.partial(ours, problem, is_warm),
         {"torchdiffeq": functools.partial(theirs, problem)},
         is_training=True,
     )
     for name, problem in PROBLEMS.items()
+    for is_warm in (False, True)
 ]

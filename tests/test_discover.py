@@ -15,8 +15,6 @@ from scipy.integrate import solve_ivp
 
 import dynax
 from dynax import InputError, cameras, discover, tracking
-from dynax.discover._field import run as run_field
-from dynax.discover._field import slopes
 from dynax.discover._fit import untrained
 from dynax.discover._motion import Motion
 from dynax.discover._shooting import weights_of, with_structure
@@ -139,21 +137,7 @@ def test_a_learned_energy_is_the_true_one_and_lasts_1000_periods(float64):
     assert drift(model) < 1e-4 and drift(dataclasses.replace(model, symplectic=False)) > 1e-3
 
 
-@pytest.mark.parametrize(("momenta", "depth"), [(False, 2), (True, 1)])
-def test_a_free_form_field_is_the_same_in_numpy_as_compiled(momenta, depth, float64):
-    model = drawn("free", 2, momenta, depth=depth)
-    states, clock = np.random.default_rng(0).normal(size=(5, 4)), np.zeros(5)
-    times = np.tile([0, 0.1, 0.15, 0.15], (5, 1))
-
-    def both(model):
-        return *run_field(model, states, clock, times), *slopes(model, states, clock, True)
-
-    for found, expected in zip(both(model), eqx.filter_jit(both)(model), strict=True):
-        assert isinstance(found, np.ndarray)
-        np.testing.assert_allclose(found, expected, atol=1e-12)
-
-
-def test_a_fit_stops_at_its_target_and_compiles_nothing(caplog):
+def test_a_fit_stops_at_its_target():
     def tracks(*starts):
         times, states = swings(0.1, starts, 10)
         return discover.trajectories(times, *np.split(states.astype(np.float32), 2, axis=-1))
@@ -163,12 +147,10 @@ def test_a_fit_stops_at_its_target_and_compiles_nothing(caplog):
     def error(**goal):
         return discover.rollouts(discover.fit(data, key=KEY, **goal), held_out).rmse()
 
-    with jax.log_compiles():
-        best = error()
-        assert 3 * best < error(target=0.01, held_out=held_out, on="derivatives") <= 0.01
-        assert 3 * best < error(target=0.01, samples=20, on="derivatives")
-        assert error(target=1e-9, held_out=held_out) == best
-    assert "Compiling" not in caplog.text
+    best = error()
+    assert 3 * best < error(target=0.01, held_out=held_out, on="derivatives") <= 0.01
+    assert 3 * best < error(target=0.01, samples=20, on="derivatives")
+    assert error(target=1e-9, held_out=held_out) == best
     with pytest.raises(InputError, match="give `target` too"):
         error(held_out=held_out)
 

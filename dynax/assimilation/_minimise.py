@@ -20,6 +20,7 @@ Tick = Callable[[], Any]
 
 MEMORY = 20
 SIGNIFICANT = 0.5  # in half a chi-square, the gain of moving by one standard error
+LEAST_DAMPING = 1e-3
 PATIENCE = 10
 
 
@@ -71,9 +72,9 @@ class _Marquardt(NamedTuple):
 
 
 @jax.jit
-def _damped_step(state: _Marquardt, floor: float) -> Vector:
+def _damped_step(state: _Marquardt) -> Vector:
     curvature = state.at.curvature
-    diagonal = jnp.diag(curvature) + floor * jnp.diag(curvature).mean()
+    diagonal = jnp.diag(curvature) + LEAST_DAMPING * jnp.diag(curvature).mean()
     step = -jnp.linalg.solve(curvature + state.damping * jnp.diag(diagonal), state.at.slope)
     return state.x + step / jnp.maximum(1, jnp.abs(step).max())
 
@@ -92,22 +93,19 @@ def levenberg_marquardt(
     x: Vector,
     most: int,
     tick: Tick = lambda: None,
-    *,
-    floor: float = 1e-3,
-    is_enough: Callable[[Vector], bool] = lambda x: False,
 ) -> tuple[Vector, Scalar]:
     """The minimum and its cost, for unknowns of order one.
 
-    Each unknown is damped by its own curvature, plus `floor` times the mean of all.
+    Each unknown is damped by its own curvature, plus a small share of the mean of all.
     """
 
     def step(state: _Marquardt) -> _Marquardt:
-        trial = _damped_step(state, floor)
+        trial = _damped_step(state)
         return _judge_step(state, trial, evaluate(trial))
 
     at = evaluate(x)
     start = _Marquardt(x, at, jnp.asarray(0.03, x.dtype), jnp.isinf(at.cost))
-    end = iterate(step, start, lambda state: is_enough(state.x) | state.done, most, tick)
+    end = iterate(step, start, lambda state: state.done, most, tick)
     return end.x, end.at.cost
 
 

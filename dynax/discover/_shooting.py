@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from dynax.core import is_traced
-from dynax.discover._field import run, scan, slopes
+from dynax.discover._field import run, slopes
 from dynax.discover._model import NeuralODE
 from dynax.discover._motion import Samples
 from dynax.discover._windows import Window
@@ -117,7 +117,18 @@ def _sensitivities(
     inputs = tuple(
         x.swapaxes(0, 1) for x in (eye + change @ mean, dts * mean[..., -learned:], direct)
     )
-    return scan(advance, first, inputs, xp)[1].swapaxes(0, 1)
+    return _scan(advance, first, inputs, xp)[1].swapaxes(0, 1)
+
+
+def _scan(step: Callable[[Any, tuple], tuple], carry: Any, inputs: tuple, xp: Any) -> tuple:
+    """As `jax.lax.scan`, for NumPy too. Each step takes a tuple of arrays, and gives one array."""
+    if xp is jnp:
+        return jax.lax.scan(step, carry, inputs)
+    outputs = []
+    for own in zip(*inputs, strict=True):
+        carry, output = step(carry, own)
+        outputs.append(output)
+    return carry, np.array(outputs)
 
 
 def _settle(
