@@ -76,8 +76,10 @@ def _is_key(leaf: Any) -> bool:
 
 def _require_storable(name: str, array: Any, earlier: Mapping[str, Any]) -> None:
     """A folder holds NumPy's numbers by name, and JAX narrows all but float64 as they load."""
-    if name in (*earlier, "file", "allow_pickle"):
+    if name in (*earlier, "file", "allow_pickle") or name.endswith(".npy"):
         raise InputError(f"the name {name} is taken in a model folder; rename that entry")
+    if np.ma.is_masked(array):
+        raise InputError(f"{name or 'the array'} would lose its mask; save `.filled(np.nan)`")
     if _is_key(array) or array.dtype in (np.float32, np.float64):
         return
     is_number = array.dtype.kind in "biufc" and array.dtype.isbuiltin != 2

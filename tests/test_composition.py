@@ -230,3 +230,5 @@ def test_a_key_is_kept_and_what_would_change_is_refused(tmp_path):
             dynax.save(tmp_path / "lossy", lossy)
     with pytest.raises(InputError, match="is taken"):
         dynax.save(tmp_path / "twice", {"a.b": np.zeros(2), "a": {"b": np.ones(2)}})
+    with pytest.raises(InputError, match="lose its mask"):
+        dynax.save(tmp_path / "masked", np.ma.masked_less([1.0, 2.0], 2))
