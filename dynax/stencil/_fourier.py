@@ -45,7 +45,11 @@ def fourier_pair(points: int, dtype: np.dtype) -> FourierPair:
 
     def product(parts: list[np.ndarray], axis: int, axes: int) -> Callable[[Array], Array]:
         matrix = np.stack(parts, axis).astype(dtype)
-        return lambda values: jnp.tensordot(values, matrix, axes, precision="highest")
+        if not on_cpu():
+            return lambda values: jnp.tensordot(values, matrix, axes, precision="highest")
+        # There a product is a library call, which takes longer than these few sums.
+        rows, shape = matrix.reshape(-1, np.prod(matrix.shape[axes:])), matrix.shape[axes:]
+        return lambda values: (values.reshape(-1, 1) * rows).sum(0).reshape(shape)
 
     forward, unit = np.fft.rfft(np.eye(points)), np.eye(len(turn))
     return FourierPair(
