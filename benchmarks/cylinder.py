@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.ndimage
 
 import dynax
 from benchmarks._case import Case, Job, jax_job, on_gpu
@@ -99,6 +100,8 @@ def with_xlb(backend_name: str, shape: Shape, steps: int) -> Job | list[Job]:
     from xlb.operator.stepper import IncompressibleNavierStokesStepper
 
     solid = cylinder(shape)
+    # Its set-up compares every cell with every listed one, so the cylinder is hollow.
+    shell = solid & ~scipy.ndimage.binary_erosion(solid, np.ones((3, 3)))
     backend, policy = xlb.ComputeBackend[backend_name], xlb.PrecisionPolicy.FP32FP32
     warp.config.quiet = True
     with contextlib.redirect_stdout(io.StringIO()):
@@ -109,7 +112,7 @@ def with_xlb(backend_name: str, shape: Shape, steps: int) -> Job | list[Job]:
         ends = [left + right for left, right in zip(box["left"], box["right"], strict=True)]
         conditions = [
             EquilibriumBC(1.0, (SPEED, 0.0), indices=ends),
-            HalfwayBounceBackBC(indices=[index.tolist() for index in np.nonzero(solid.T)]),
+            HalfwayBounceBackBC(indices=[index.tolist() for index in np.nonzero(shell.T)]),
         ]
         stepper = IncompressibleNavierStokesStepper(grid, conditions, "BGK")
         first, second, *masks = stepper.prepare_fields()
