@@ -18,6 +18,7 @@ from jaxtyping import PyTree
 
 from dynax._errors import InputError
 from dynax.training import load_model, save_model
+from dynax.training._leaves import leaf_name
 
 KIND = "stepper"
 PACKAGES = ("systems", "nn", "forecast", "discover")
@@ -32,7 +33,7 @@ def save(folder: str | Path, stepper: PyTree, *, force: bool = False) -> None:
     arrays = {}
     for path, leaf in jax.tree.leaves_with_path(stepper):
         if eqx.is_array(leaf):
-            _require_storable(name := _place(path), leaf, arrays)
+            _require_storable(name := leaf_name(path), leaf, arrays)
             arrays[name] = leaf
     keys = {name: jax.random.key_impl(x) for name, x in arrays.items() if _is_key(x)}
     if keys:
@@ -60,14 +61,10 @@ def load(folder: str | Path, own: Iterable[Any] = ()) -> Any:
         return _build(description["parts"], given)
 
     def with_key(path: Any, leaf: Any) -> Any:
-        kind = keys.get(_place(path))
+        kind = keys.get(leaf_name(path))
         return jax.random.wrap_key_data(leaf, impl=kind) if kind else leaf
 
     return jax.tree.map_with_path(with_key, load_model(folder, build))
-
-
-def _place(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def _is_key(leaf: Any) -> bool:

@@ -20,6 +20,7 @@ from dynax.core._precision import (
     on_host,
     precision_of,
 )
+from dynax.core._random import random_generator
 from dynax.core._simulate import Run, require_count, simulate, stream, which_path
 from dynax.core._status import (
     NO_BAD_STEP,
@@ -58,6 +59,7 @@ __all__ = [
     "parameter",
     "precision_of",
     "raise_if",
+    "random_generator",
     "replace_parameters",
     "require_count",
     "require_memory",

@@ -6,7 +6,7 @@ from operator import attrgetter
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, ArrayLike
 
 from dynax._errors import InputError
 from dynax.discover._formula import Formula
@@ -65,11 +65,6 @@ def blank_diffusion(axes: int, random: np.random.Generator) -> Diffusion:
 def _placed(values: ArrayLike) -> Array:
     """Made on the host, where JAX would compile each shape."""
     return jax.device_put(np.asarray(values, np.float32))
-
-
-def generator(key: PRNGKeyArray) -> np.random.Generator:
-    """Weights are drawn on the host, since JAX takes longer to compile that than a fit to run."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def sized_model(structure: AbstractStructure, layout: Layout, motion: Motion) -> NeuralODE:

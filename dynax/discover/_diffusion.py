@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from dynax.core import precision_of
-from dynax.discover._build import blank_diffusion, generator
+from dynax.core import precision_of, random_generator
+from dynax.discover._build import blank_diffusion
 from dynax.discover._field import rates
 from dynax.discover._model import Diffusion, NeuralODE, in_precision
 from dynax.discover._motion import Motion, Samples
@@ -41,7 +41,7 @@ def with_diffusion(model: NeuralODE, motion: Motion, key: PRNGKeyArray) -> Neura
     kicks = (after - before) / np.sqrt(2 * dt[..., None])
     variance = np.mean(kicks[0] ** 2, axis=0) + np.finfo(kicks.dtype).tiny
     overlap = np.mean(kicks[0] * kicks[1], axis=0) * (pairs[0] != pairs[1]).all()
-    blank = blank_diffusion(data.axes, generator(key))
+    blank = blank_diffusion(data.axes, random_generator(key))
     network = jax.tree.map(lambda x: x.astype(kicks.dtype), blank.network)
     size = np.sqrt(np.maximum(variance + 2 * overlap, 0))
     if motion.is_random and len(rows) >= LEAST_VARYING:

@@ -10,8 +10,15 @@ from jaxtyping import PRNGKeyArray
 from threadpoolctl import threadpool_limits
 
 from dynax._errors import InputError
-from dynax.core import on_host, precision_of, require_count, require_memory, require_positive
-from dynax.discover._build import EQUATIONS, ORDERS, blank_structure, generator, sized_model
+from dynax.core import (
+    on_host,
+    precision_of,
+    random_generator,
+    require_count,
+    require_memory,
+    require_positive,
+)
+from dynax.discover._build import EQUATIONS, ORDERS, blank_structure, sized_model
 from dynax.discover._descent import RateLoss, WindowLoss, descend
 from dynax.discover._diffusion import rate_and_chord, with_diffusion
 from dynax.discover._examples import Examples
@@ -143,7 +150,7 @@ def untrained(
         weights = (layout.depth - 1) * layout.width**2
         job = f"training a network of width {layout.width}"
         require_memory(3 * 4 * weights, job, "choose a smaller width")
-    random = generator(key)
+    random = random_generator(key)
     law: AbstractStructure = (
         blank_structure(layout, random) if isinstance(structure, str) else Equations(structure)
     )

@@ -18,7 +18,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from dynax._errors import InputError
-from dynax.core import cast_floats, keeps_precision, require_count, require_positive
+from dynax.core import (
+    cast_floats,
+    keeps_precision,
+    random_generator,
+    require_count,
+    require_positive,
+)
 from dynax.nn._local_esn import (
     LocalESN,
     even_pieces,
@@ -185,7 +191,7 @@ class _Sample:
         if require_count("washout", washout, least=0) >= inputs.shape[1]:
             raise InputError(f"washout={washout} leaves none of {inputs.shape[1]} frames; lower it")
         total = len(inputs) * math.prod(inputs.shape[2:-1])
-        generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        generator = random_generator(key)
         chosen = generator.choice(total, min(total, require_count("pixels", pixels)), replace=False)
         is_double = np.float64 in (inputs.dtype, targets.dtype)
         dtype = np.dtype(np.float64 if is_double else np.float32)

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from dynax._errors import InputError
-from dynax.core import require_count
+from dynax.core import random_generator, require_count
 from dynax.observe import Chain, Observer
 from dynax.reconstruct._medium import Medium, State, beneath_faces
-from dynax.reconstruct._random_runs import random_generator, symmetry_of
+from dynax.reconstruct._random_runs import symmetry_of
 from dynax.reconstruct._task import (
     Examples,
     Request,

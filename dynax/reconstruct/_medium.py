@@ -11,14 +11,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from dynax._errors import InputError
-from dynax.core import require_count, require_memory, simulate
+from dynax.core import random_generator, require_count, require_memory, simulate
 from dynax.reconstruct._plan import Scale
 from dynax.reconstruct._random_runs import (
     MOST_ATTEMPTS,
     Ranges,
     is_active,
     no_survivors,
-    random_generator,
     symmetry_of,
     varied,
 )

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from dynax._errors import InputError
-from dynax.core import replace_parameters, require_stable
+from dynax.core import random_generator, replace_parameters, require_stable
 from dynax.reconstruct._task import Symmetry
 from dynax.systems import AbstractReactionDiffusion, AbstractSystem, ElectroMechanics
 
@@ -17,10 +16,6 @@ Ranges = Mapping[str, tuple[float, float]]
 MOST_ATTEMPTS = 8
 LEAST_ACTIVITY = 0.05
 """A run has died when its first field varies less than this share of what it did at the start."""
-
-
-def random_generator(key: PRNGKeyArray) -> np.random.Generator:
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def varied[System: AbstractSystem](

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from dynax._errors import InputError
+from dynax.core import random_generator
 from dynax.reconstruct._blind import hidden_rows, hide
 from dynax.reconstruct._frames import Frames, levelled, read_frames, with_field_axis
 from dynax.reconstruct._plan import piece_of
-from dynax.reconstruct._random_runs import random_generator
 from dynax.reconstruct._task import Examples, Request, Split, Targets, Task, Windows, window_offsets
 from dynax.reconstruct._windows import cut_short, turned
 

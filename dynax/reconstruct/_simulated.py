@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from dynax._errors import InputError
+from dynax.core import random_generator
 from dynax.observe import Chain, Observer
-from dynax.reconstruct._random_runs import random_generator, symmetry_of
+from dynax.reconstruct._random_runs import symmetry_of
 from dynax.reconstruct._simulation import Simulation
 from dynax.reconstruct._task import Examples, Request, Targets, Task, Windows, window_offsets
 from dynax.reconstruct._windows import clean_windows, cut_short, joined

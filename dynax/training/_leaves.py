@@ -8,14 +8,14 @@ import jax
 from jaxtyping import PyTree
 
 
-def _name(path: Any) -> str:
+def leaf_name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def named_arrays(tree: PyTree) -> dict[str, Any]:
     """Every array, or shape that stands for one."""
     return {
-        _name(path): leaf
+        leaf_name(path): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
         if eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
     }
@@ -23,4 +23,4 @@ def named_arrays(tree: PyTree) -> dict[str, Any]:
 
 def with_arrays[Tree](tree: Tree, arrays: Mapping[str, Any]) -> Tree:
     """A copy of the tree with these of its arrays replaced."""
-    return jax.tree.map_with_path(lambda path, leaf: arrays.get(_name(path), leaf), tree)
+    return jax.tree.map_with_path(lambda path, leaf: arrays.get(leaf_name(path), leaf), tree)
