@@ -142,12 +142,12 @@ def _refined(guesses: Sequence[VectorField], runs: Sequence[Run]) -> VectorField
     descents = [Descent(guess, _segments(guess, runs, SHORT, 16_000), scale) for guess in guesses]
     if len(descents) > 1:
         for descent in descents:
-            descent.run(rounds=3, choose_scheme=False)
+            descent.run(rounds=3, choose_scheme=_can_choose_scheme(descent.model))
     descent = min(descents, key=lambda descent: descent.cost / descent.residuals.size)
     # A small network can afford many more rounds, and needs them.
     rounds = int(np.clip(ROUNDS * (300 / max(1, len(descent.values))) ** 2, ROUNDS, 100))
     descent.run(
-        rounds if descent.model.network else ROUNDS, choose_scheme=descent.model.network is None
+        rounds if descent.model.network else ROUNDS, choose_scheme=_can_choose_scheme(descent.model)
     )
     if (model := descent.result()).gain < 0.6:
         descent = Descent(model, _segments(model, runs, min(LONG, longest // 2), 400_000), scale)
@@ -155,6 +155,11 @@ def _refined(guesses: Sequence[VectorField], runs: Sequence[Run]) -> VectorField
         model = descent.result()
     history = 1 if model.gain == 1 else round((SETTLING + WINDOW) / float(model.gain))
     return dataclasses.replace(model, history=max(1, min(history, longest // 2)))
+
+
+def _can_choose_scheme(model: VectorField) -> bool:
+    """A network on a stencil would absorb a coarse scheme's error, and so takes a fine one."""
+    return model.network is None or model.scheme == "etdrk4"
 
 
 def _segments(model: VectorField, runs: Sequence[Run], length: int, values: int) -> Segments:

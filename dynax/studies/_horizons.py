@@ -52,13 +52,10 @@ class Effort:
     """The frames in each training run."""
     lyapunov_times: float = 38
     """The longest horizon that can be measured."""
-    on_request: tuple[str, ...] = ()
-    """Methods that are too slow to run unasked."""
 
 
 def compare(name: str, cases: Sequence[Case], effort: Effort, method: str | None) -> Report:
     methods = ["true", *chosen_methods(method, list(LABELS)[1:])]
-    methods = [own for own in methods if own == method or own not in effort.on_request]
     horizons: Rows = {}
     trust: Rows = {}
     free: Rows = {}

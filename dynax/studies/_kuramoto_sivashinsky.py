@@ -13,7 +13,7 @@ THESIS = {22: "19.92", 100: "not given", 200: "16.83"}
 FINER = 50
 EFFORTS: dict[Scale, Effort] = {
     "smoke": Effort(cases=1, starts=4, training=300, lyapunov_times=2, cases_for_networks=0),
-    "cpu": Effort(cases=4, cases_for_networks=1, on_request=("neural",)),
+    "cpu": Effort(cases=4, cases_for_networks=1),
     "paper": Effort(cases=4, cases_for_networks=3),
 }
 
