@@ -22,6 +22,10 @@ def gradient(given: tuple[Any, Any]) -> Any:
     return jax.grad(lambda system: dynax.simulate(system, given[1], 200).final.sum())(given[0])
 
 
+def streamed(given: tuple[Any, Any]) -> list[float]:
+    return [float(run.ys.max()) for run in dynax.stream(*given, 2000, every=10)]
+
+
 def many_runs(states: np.ndarray) -> Any:
     system = dynax.systems.Barkley()
     return dynax.ensemble(lambda state: dynax.simulate(system, state, 200).final)(states % 1)
@@ -73,6 +77,10 @@ def echoes(movie: np.ndarray) -> Any:
     return dynax.nn.fit_esn(network, movie, movie, key=key())(movie)
 
 
+def searching(movie: np.ndarray) -> Any:
+    return dynax.nn.search_esn((movie, movie), (movie[:21], movie[:21]), units=64, key=key())
+
+
 def evolving(examples: int) -> Any:
     from dynax import feedback, nn
 
@@ -102,6 +110,10 @@ FUNCTIONS = {
     ),
     "simulate-lorenz96": simulating("n sites", 41, 1001, 20_000, lambda n: start("Lorenz96", n)),
     "simulate-boids": simulating("n agents", 101, 1001, 500, inputs.flock),
+    "stream": Row(
+        "Barkley on n × 257, 2000 steps, 200 records", 17, 255, streamed,
+        lambda n: start("Barkley", n, 257),
+    ),
     "ensemble": Row(
         "n runs of Barkley on 47 × 53, 200 steps", 3, 51, many_runs, lambda n: noise(n, 2, 47, 53)
     ),
@@ -165,8 +177,17 @@ FUNCTIONS = {
         lambda x: dynax.reconstruct.apply(*x, units="model").whole(),
         lambda n: (inputs.restorer(), noise(5, n, 257)),
     ),
+    "reconstruct-refine": Row(
+        "Barkley to 21 frames of n × 53, 10 iterations", 17, 47,
+        lambda x: dynax.reconstruct.refine(x[0], dynax.systems.Barkley(), x[1], iterations=10),
+        lambda n: (inputs.restorer("u", "v"), inputs.recorded("Barkley", (n, 53), 21, 16)[:, 0]),
+    ),
     "echo-state": Row(
         "Fit 64 units to n frames of 65 × 63, and apply them", 21, 101, echoes,
+        lambda n: inputs.voltage(n)[..., None],
+    ),
+    "echo-state-search": Row(
+        "24 reservoirs of 64 units, on n frames of 65 × 63", 21, 101, searching,
         lambda n: inputs.voltage(n)[..., None],
     ),
     "feedback": Row("n examples, 32 members, 10 generations", 101, 1001, evolving),
@@ -202,5 +223,9 @@ FUNCTIONS = {
     "discover-fit": Row(
         "`friction` to n swings of 201 samples", 1, 7,
         lambda data: dynax.discover.fit(data, "friction", key=key()), inputs.motion,
+    ),
+    "seed-tracks": Row(
+        "n tracks of 200 steps", 11, 5001, lambda x: dynax.discover.seed_tracks(*x, 200),
+        lambda n: (inputs.track_forecaster(), noise(n, 1)),
     ),
 }  # fmt: skip

@@ -118,14 +118,20 @@ def target(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @functools.cache
-def restorer() -> Any:
+def restorer(*outputs: str) -> Any:
     """The usual network for noise. Its speed does not depend on its weights."""
     from dynax import reconstruct
 
     runs = reconstruct.simulation_for(dynax.systems.Barkley(), "smoke")
-    examples = reconstruct.restoration(runs, dynax.observe.GaussianNoise(0.1))
+    examples = reconstruct.restoration(runs, dynax.observe.GaussianNoise(0.1), outputs=outputs)
     plan = dataclasses.replace(reconstruct.plan_for("cpu").with_settings(steps=1), cells=2**14)
     return reconstruct.learn(examples, plan, key=key()).model
+
+
+@functools.cache
+def track_forecaster() -> Any:
+    """With the usual network, hardly trained."""
+    return dynax.discover.fit_track_forecaster(motion(7), key=key(), steps=8)
 
 
 def written(name: str, data: Any) -> Path:
