@@ -10,6 +10,8 @@ from hypothesis import strategies
 
 from dynax import InputError, observe, reconstruct
 from dynax.reconstruct import _apply
+from dynax.reconstruct._gaps import relax
+from dynax.reconstruct._pools import Crop, Example, crops
 from dynax.reconstruct._recorded import split_runs
 from dynax.systems import Barkley
 
@@ -192,6 +194,28 @@ def test_filling_a_lattice_is_linear_interpolation():
     plane = 2 * y - 3 * x + 1
     lattice = np.where((y % 8 == 0) & (x % 8 == 0), plane, np.nan)
     np.testing.assert_allclose(jax.jit(reconstruct.fill_gaps)(lattice[None])[0], plane, atol=1e-4)
+
+
+def test_relaxing_finds_the_thin_plate():
+    """A cubic bends as little as its rim allows, so the plate is the cubic itself."""
+    y, x = np.mgrid[-1:1:24j, -1:1:24j].astype(np.float32)
+    cubic = (x**3 - 2 * x * y**2 + y**2)[None]
+    known = (np.random.default_rng(0).random(cubic.shape) < 0.3) | (np.hypot(x, y) > 0.8)
+    filled = reconstruct.fill_gaps(jnp.where(known, cubic, jnp.nan))
+    before, after = (np.abs(x - cubic).mean() for x in (filled, relax(filled, known, 50)))
+    assert after < 0.02 * before
+
+
+def test_pieces_seek_the_errors_of_every_example():
+    residual = np.zeros((2, 32, 32, 1), np.float32)
+    residual[:, :8, :8] = np.array([1, 100]).reshape(2, 1, 1, 1)
+    pool = Example(residual, residual, residual, np.ones_like(residual))
+    keys = jax.random.split(KEY, 1000)
+    anywhere, sought = (crops(Crop((8, 8), 1, seeks), pool, keys) for seeks in (False, True))
+    assert np.mean(anywhere.residual.any((1, 2, 3))) == pytest.approx(4 / 49, abs=0.03)
+    largest = np.asarray(sought.residual.max((1, 2, 3)))
+    for size in (1, 100):
+        assert np.mean(largest == size) == pytest.approx((1 - (45 / 49) ** 16) / 2, abs=0.05)
 
 
 @pytest.mark.long

@@ -145,7 +145,7 @@ def test_a_saved_model_opens_whole_or_says_why_not(tmp_path):
         save_model(tmp_path, model, {"inputs": 3})
 
     saved = json.loads((tmp_path / "model.json").read_text())
-    edit(format=2)
+    edit(format=saved["format"] + 1)
     with pytest.raises(InputError, match="upgrade dynax"):
         load()
     edit(inputs=4)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from dynax.reconstruct._gaps import fill_gaps, spread
+from dynax.reconstruct._gaps import fill_gaps, laplacian, relax, spread
 from dynax.reconstruct._task import Task
 
 Window = Float[Array, "frames inputs *measured"]
@@ -33,6 +33,8 @@ class Instrument:
     """Measured values of those need no correction."""
     is_dense: bool = False
     """So many are exact that interpolation errs only where the field bends."""
+    relaxations: int = 0
+    """The steps by which the interpolation is moved towards a thin plate."""
     is_raw: bool = False
     """The network gets the frames as they are, as the papers' networks do."""
 
@@ -79,6 +81,11 @@ class Encoding(eqx.Module):
         per_input = len(self.task.offsets) * (1 + has_masks) + self.instrument.is_dense
         return len(self.task.inputs) * per_input
 
+    @property
+    def corrects(self) -> bool:
+        """Whether the residuals are the errors of a guess, and so show where there is work."""
+        return self.instrument.restores and not self.task.is_blind and not self.task.layers
+
     def prepare(self, window: Window) -> Prepared:
         task, instrument = self.task, self.instrument
         for level in () if instrument.is_raw else instrument.stuck:
@@ -92,8 +99,10 @@ class Encoding(eqx.Module):
             return Prepared(features, nothing, nothing != 0, nothing[..., :1] + 1)
 
         images = spread(images, instrument.enlarge)
-        known = jnp.moveaxis(~jnp.isnan(images), 0, -1)
-        values = jnp.moveaxis(fill_gaps(images) if instrument.has_gaps else images, 0, -1)
+        known = ~jnp.isnan(images)
+        if instrument.has_gaps:
+            images = relax(fill_gaps(images), known, instrument.relaxations)
+        values, known = (jnp.moveaxis(x, 0, -1) for x in (images, known))
         features = jnp.matmul(values, self.whitening, precision="highest")
         if instrument.has_gaps:
             features = jnp.concatenate([features, known - 0.5], -1, jnp.float32)
@@ -129,16 +138,9 @@ def _bending(guess: Channels) -> tuple[Channels, Float[Array, "*space 1"]]:
 
     Flat regions then stay free of the network's own jitter, which would exceed their error.
     """
-    axes = guess.ndim - 1
-
-    def laplacian(x: Channels) -> Channels:
-        edged = jnp.pad(x, [(1, 1)] * axes + [(0, 0)], "edge")
-        sides = (jnp.roll(edged, shift, axis) for axis in range(axes) for shift in (1, -1))
-        return sum(side[(slice(1, -1),) * axes] - x for side in sides)  # pyright: ignore
-
-    curvature = laplacian(guess)
-    nearby = jnp.abs(curvature).mean(-1, keepdims=True)
+    curvature = laplacian(jnp.moveaxis(guess, -1, 0))
+    nearby = jnp.abs(curvature).mean(0, keepdims=True)
     for _ in range(4):
-        nearby += laplacian(nearby) / (2 * axes + 1)
+        nearby += laplacian(nearby) / (2 * guess.ndim - 1)
     size = jnp.sqrt(nearby + 0.01)
-    return curvature / size, 0.3 * size
+    return jnp.moveaxis(curvature / size, 0, -1), 0.3 * size[0, ..., None]

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 Images = Float[Array, "images *space"]
 
@@ -21,6 +21,35 @@ def fill_gaps(images: Images) -> Images:
     """
     known = ~jnp.isnan(images)
     return _filled(jnp.where(known, images, 0), known.astype(images.dtype))
+
+
+def relax(images: Images, known: Bool[Array, "images *space"], steps: int) -> Images:
+    """Move the other cells towards a thin plate through the known ones, by Polyak's heavy ball.
+
+    About 1% of the way is left, in gaps of up to about √steps cells.
+    """
+    if not steps:
+        return images
+    # The square roots of the stiffest mode, and of the softest that these steps can settle.
+    stiff = 4 * (images.ndim - 1)
+    soft = stiff * min(2.5 / steps, 1)
+    rate, momentum = 4 / (stiff + soft) ** 2, ((stiff - soft) / (stiff + soft)) ** 2
+
+    def step(_: int, state: tuple[Images, Images]) -> tuple[Images, Images]:
+        images, velocity = state
+        velocity = momentum * velocity - rate * jnp.where(known, 0, laplacian(laplacian(images)))
+        return images + velocity, velocity
+
+    return jax.lax.fori_loop(0, steps, step, (images, jnp.zeros_like(images)))[0]
+
+
+def laplacian(images: Images) -> Images:
+    """With no flux through the edges."""
+    total = jnp.zeros_like(images)
+    for axis in range(1, images.ndim):
+        before, after = _neighbours(images, axis, "edge")
+        total += (before - images) + (after - images)
+    return total
 
 
 def _filled(values: Images, known: Images) -> Images:
@@ -43,10 +72,14 @@ def _filled(values: Images, known: Images) -> Images:
 
 def _with_neighbours(values: Images, axis: int) -> Images:
     """Each cell plus half of both neighbours."""
-    size, widths = values.shape[axis], [(int(a == axis),) * 2 for a in range(values.ndim)]
-    padded = jnp.pad(values, widths)
-    before, after = (jax.lax.slice_in_dim(padded, i, i + size, axis=axis) for i in (0, 2))
+    before, after = _neighbours(values, axis, "constant")
     return values + (before + after) / 2
+
+
+def _neighbours(values: Images, axis: int, beyond: str) -> list[Images]:
+    size, widths = values.shape[axis], [(int(a == axis),) * 2 for a in range(values.ndim)]
+    padded = jnp.pad(values, widths, beyond)
+    return [jax.lax.slice_in_dim(padded, i, i + size, axis=axis) for i in (0, 2)]
 
 
 def _doubled(values: Images, axis: int, size: int) -> Images:

@@ -11,7 +11,7 @@ from dynax.reconstruct._task import Targets, Task, Windows
 
 MOST_SAMPLES = 100_000
 LEAST_STUCK_SHARE = 0.002
-LEAST_DENSE_SHARE = 0.2
+LEAST_DENSE_SHARE, RELAXATIONS = 0.2, 50
 LEAST_SATURATED_SHARE = 0.02
 
 Samples = Float[np.ndarray, "samples fields"]
@@ -45,6 +45,7 @@ def fit_encoding(
                 restores=True,
                 is_exact=is_exact,
                 is_dense=is_dense and not is_raw,
+                relaxations=RELAXATIONS * (is_dense and not is_raw),
             )
     has_gaps = enlarge > 1 or bool(instrument.stuck) or bool(np.isnan(windows).any())
     instrument = dataclasses.replace(instrument, has_gaps=has_gaps)

@@ -72,7 +72,9 @@ def learn(
 
     space, settings = first[0].residual.shape[1:-1], plan.settings
     coarser = space[0] // first[0].features.shape[1]
-    crop = Crop(piece_of(space, max(plan.crop, 3 * coarser), coarser), coarser)
+    piece = piece_of(space, max(plan.crop, 3 * coarser), coarser)
+    seeks_errors = encoding.corrects and encoding.instrument.is_exact and not is_raw
+    crop = Crop(piece, coarser, seeks_errors)
     batches = count_examples(first[0]) * math.prod(space) / (settings.batch * math.prod(crop.shape))
     validation = crops(
         crop, validation, jax.random.split(start_key, VALIDATION_BATCHES * settings.batch)

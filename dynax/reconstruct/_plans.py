@@ -29,7 +29,7 @@ NOISE: dict[Scale, Plan] = {
     "smoke": FRAMES["smoke"],
     "cpu": dataclasses.replace(
         FRAMES["cpu"], widths=(24, 32), patch=1, crop=32, reuse=1,
-        settings=Settings(steps=10_000, batch=4, learning_rate=7e-3, weight_decay=0.01),
+        settings=Settings(steps=10_000, batch=4, learning_rate=3.5e-3, weight_decay=0.01),
     ),
     "paper": dataclasses.replace(FRAMES["paper"], widths=(32, 48, 64), blocks=1, patch=1),
 }  # fmt: skip

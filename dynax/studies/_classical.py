@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from scipy import ndimage
 
 from dynax.reconstruct import fill_gaps
+from dynax.reconstruct._gaps import laplacian
 
 Frame = Float[np.ndarray, "y x"]
 Filter = Callable[[Frame], Frame]
@@ -45,17 +46,13 @@ def _for_noise() -> Iterator[tuple[str, Filter]]:
 @jax.jit
 def _between_impulses(frame: Frame) -> Frame:
     """Drops every pixel that reads 0 or 1, and bends a thin plate through the others."""
+    is_known = ((frame != 0) & (frame != 1))[None]
+    start = fill_gaps(jnp.where(is_known, frame, jnp.nan))
 
-    def laplacian(image: Array) -> Array:
-        edged = jnp.pad(image, 1, "edge")
-        return edged[2:, 1:-1] + edged[:-2, 1:-1] + edged[1:-1, 2:] + edged[1:-1, :-2] - 4 * image
+    def bending(images: Array) -> Array:
+        return laplacian(laplacian(images)) * ~is_known
 
-    def bending(image: Array) -> Array:
-        return laplacian(laplacian(image)) * is_lost
-
-    is_lost = (frame == 0) | (frame == 1)
-    start = fill_gaps(jnp.where(is_lost, jnp.nan, frame)[None])[0]
-    return start + cg(bending, -bending(start), tol=1e-6, maxiter=1000)[0]  # pyright: ignore
+    return (start + cg(bending, -bending(start), tol=1e-6, maxiter=1000)[0])[0]  # pyright: ignore
 
 
 def _for_blur(truth: np.ndarray) -> Iterator[tuple[str, Filter]]:

@@ -16,7 +16,7 @@ from dynax._version import __version__
 from dynax.io import naming_damage, new_files
 from dynax.training._leaves import named_arrays, with_arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS, CHECKPOINTS = "model.json", "weights.npz", "checkpoints"
 
 
