@@ -1,14 +1,18 @@
+import dataclasses
+from pathlib import Path
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy
 
 import dynax
 from dynax import InputError, nn
 from dynax.analysis import lyapunov_spectrum
 from dynax.forecast import Hybrid, Phases, attention_map, fit_hybrid
-from dynax.forecast._hybrid_judge import best_of, cost
+from dynax.forecast._hybrid_judge import best_of, best_start, cost
 
 KEY = jax.random.key(0)
 
@@ -47,6 +51,39 @@ def test_learns_a_chaotic_lattice_to_rounding(exact):
         rms(wide.output(dynax.simulate(wide, wide.start(longer), 1).final), lattice_step(longer[0]))
         < 1e-8
     )
+
+
+def test_follows_a_noisy_past_as_a_kalman_filter_would(tmp_path):
+    """A slow random decay, seen through noise, whose best gain has a closed form."""
+    rng, decay, kick = np.random.default_rng(0), 0.99, 0.3
+    truth = scipy.signal.lfilter([kick], [1, -decay], rng.normal(size=(12_000, 1)), axis=0)
+    seen = truth + rng.normal(size=truth.shape)
+    doubt = scipy.linalg.solve_discrete_are(decay, 1, kick**2, 1).item()
+    model = fit_hybrid(seen[:8000], 1, latent="linear", memory=1, steps=0, key=KEY)
+    model = eqx.tree_at(lambda m: m.ecrf.observation.weights, model, np.array([[[0.0], [decay]]]))
+    start = best_start(model, [seen[:8000]])
+    assert start.gain == pytest.approx(doubt / (1 + doubt), abs=0.05)
+
+    layout = dataclasses.replace(model.layout, **start._asdict())
+    dataclasses.replace(model, layout=layout).save(tmp_path)
+    model = Hybrid.load(tmp_path)
+    pasts = np.stack([seen[end - 40 : end] for end in range(8000, 12_000)])
+    assert rms(model.predict_each(pasts, 1)[:, 0], truth[8000:]) == pytest.approx(doubt**0.5, 0.05)
+    unfollowed = rms(model.predict_each(pasts[:, -1:], 1)[:, 0], truth[8000:])
+    assert unfollowed == pytest.approx(np.hypot(decay, kick), 0.05)
+
+
+def test_follows_the_past_only_where_it_is_noisy(exact):
+    angles = 0.2 * np.arange(2000)
+    clean = np.stack([np.sin(angles), np.cos(angles)], -1)
+    noisy = clean + 0.02 * np.random.default_rng(0).normal(size=clean.shape)
+    model = fit_hybrid(noisy[:1800], 1, latent="linear", block=2, memory=1, steps=0, key=KEY)
+    assert exact.history == 1 and model.history > 10
+    short, long = (
+        rms([model.predict(noisy[end - n : end], 2)[0] for end in range(1900, 2000)], clean[1900:])
+        for n in (3, 99)
+    )
+    assert long < 0.6 * short
 
 
 def test_is_a_stepper(exact, float64):
@@ -116,6 +153,13 @@ def test_saves_and_loads(exact, tmp_path):
         Hybrid.load(tmp_path)
     loaded = Hybrid.load(tmp_path, [Pull(np.array(0.0))])
     assert eqx.tree_equal(jax.device_get(loaded), jax.device_get(model))
+
+
+def test_a_stored_hybrid_still_follows_its_past():
+    folder = Path(__file__).parent / "stored/hybrid-2"
+    with np.load(folder / "example.npz") as example:
+        found = Hybrid.load(folder).predict(example["past"], 20)
+        np.testing.assert_allclose(found, example["result"], atol=1e-3)
 
 
 def test_hidden_states_catch_a_split_future():

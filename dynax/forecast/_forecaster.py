@@ -34,6 +34,11 @@ class AbstractForecaster(Stepper):
         """The latest frame of a state."""
 
     @property
+    def least_history(self) -> int:
+        """How few frames `start` can do with."""
+        return self.history
+
+    @property
     def block(self) -> int:
         """How many frames one step makes. They are `dt / block` apart."""
         return 1
@@ -60,10 +65,10 @@ class AbstractForecaster(Stepper):
     ) -> Float[Array, "starts frames fields *space"]:
         """`predict` from many pasts at once."""
         shape, frames = jnp.shape(pasts)[1:], require_count("frames", frames)
-        if len(shape) < 2 or shape[0] < self.history:
+        if len(shape) < 2 or shape[0] < self.least_history:
             raise InputError(
                 f"this forecaster starts from (time, fields, *space) with at least "
-                f"{self.history} frames, not from shape {shape}"
+                f"{self.least_history} frames, not from shape {shape}"
             )
         widen = self.prefers_float64 and not is_traced((self, pasts, keys))
         with jax.enable_x64(True) if widen else precision_of(pasts, self):

@@ -26,14 +26,13 @@ from dynax.forecast._forcing import (
 )
 from dynax.forecast._series import PerField, field_rms
 from dynax.forecast._sparse import Vector, shrink, unit_columns
-from dynax.forecast._start import follow
+from dynax.forecast._start import GAINS, follow
 from dynax.forecast._vector_field import STAGES, VectorField
 
 Segments = Float[np.ndarray, "segments time fields *space"]
 
 SUBSTEPS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32)
 MOST_STAGES = 128
-GAINS = (1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.13, 0.09, 0.065, 0.045, 0.03)
 DAMPINGS = (0, *np.logspace(-14, 0, 15))
 CORRECTIONS = 3
 BETTER = 0.99

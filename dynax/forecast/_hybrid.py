@@ -23,6 +23,7 @@ from dynax.core import (
 )
 from dynax.forecast._forecaster import AbstractForecaster, Frame, Frames
 from dynax.forecast._hybrid_layout import Layout, as_masks, check_grid
+from dynax.forecast._start import follow
 from dynax.nn import (
     ECRF,
     AbstractPotential,
@@ -95,6 +96,10 @@ class Hybrid(AbstractForecaster):
 
     @property
     def history(self) -> int:
+        return self.least_history + self.layout.lead_in * self.block
+
+    @property
+    def least_history(self) -> int:
         return self.layout.glimpse or self.layout.memory * self.block
 
     @property
@@ -106,6 +111,8 @@ class Hybrid(AbstractForecaster):
             past = self.recent(past)
             model = cast_floats(self, past.dtype)
             latents = model.encode(past if model.reader is None else model.completed(past))
+            if len(latents) > self.layout.memory:
+                latents = model.follow(latents, self.layout.gain)[0][-1]
         return HybridState(latents, None if key is None else jax.random.key_data(key))
 
     def step(self, state: HybridState, t: Float[Array, ""] | float = 0.0) -> HybridState:
@@ -118,6 +125,13 @@ class Hybrid(AbstractForecaster):
             latest = self.ecrf.sample(now, latents, self.context, self.noise)
         latest = jnp.clip(latest, *self.bounds.astype(latest.dtype))
         return HybridState(jnp.concatenate([latents[1:], latest[None]]), bits)
+
+    def follow(self, latents: Latents, gain: Parameter) -> tuple[Array, Array]:
+        """The state's latents after each later one of these, and how far they were off before."""
+        memory, model = self.layout.memory, for_loops(self)
+        # The whole memory is moved, since moving its end alone would pass for a velocity.
+        seen = latents[np.arange(len(latents) - memory + 1)[:, None] + np.arange(memory)]
+        return follow(lambda latents: model.step(HybridState(latents, None)).latents, seen, gain)
 
     def loop(self, state: HybridState, adjoint: Adjoint) -> Loop:
         return Loop(scan_steps(for_loops(self).step))
@@ -136,15 +150,15 @@ class Hybrid(AbstractForecaster):
 
     def recent(self, past: Float[ArrayLike, "time fields *space"]) -> Frames:
         """The frames and fields that `start` reads."""
-        layout, shape = self.layout, np.shape(past)
+        layout, shape, least = self.layout, np.shape(past), self.least_history
         counts = {layout.fields, len(layout.observed) or layout.fields}
-        if shape[1:] not in [(n, *layout.space) for n in counts] or shape[0] < self.history:
+        if shape[1:] not in [(n, *layout.space) for n in counts] or shape[0] < least:
             raise InputError(
-                f"this hybrid starts from {self.history} or more frames of shape "
+                f"this hybrid starts from {least} or more frames of shape "
                 f"{(min(counts), *layout.space)}, not from shape {shape}; for another "
                 "grid use `on_grid`"
             )
-        past = jnp.asarray(past)[-self.history :]
+        past = jnp.asarray(past)[(shape[0] - least) % self.block :][-self.history :]
         if shape[1] > len(layout.observed) > 0:
             past = past[:, np.array(layout.observed)]
         return past.astype(jnp.promote_types(past.dtype, jnp.float32))

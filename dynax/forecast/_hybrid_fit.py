@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from dynax._errors import InputError
 from dynax.core import cast_floats, on_host, precision_of, require_count, require_positive
 from dynax.forecast._hybrid import Hybrid
-from dynax.forecast._hybrid_judge import best_of
+from dynax.forecast._hybrid_judge import Start, best_of, best_start
 from dynax.forecast._hybrid_layout import Layout, as_masks, check_grid, sized
 from dynax.forecast._hybrid_phases import Trainer
 from dynax.forecast._series import Run, Series, as_runs, field_scales
@@ -24,6 +24,8 @@ BATCH_SITES = 2048
 GLIMPSE = 10
 PRECISE = 1e-4
 """Below this error of one step, in standard deviations, gradient descent has nothing to add."""
+NOISY = 0.2
+"""Nor has it below this gain, where that error is nearly all the recording's noise."""
 
 
 class Phases(NamedTuple):
@@ -141,12 +143,15 @@ def fit_hybrid(
         model = _standardised(Hybrid.blank(layout, dt * block, first), data.training, masks)
         model = trainer.autoencoder(model, phases.autoencoder)
         model = trainer.closed_form(model, products if latent == "ecrf" else 0, degree, drafts)
-        models = [model]
-        if latent == "ecrf" and trainer.error > PRECISE and phases.features:
+        is_rough = trainer.error > PRECISE
+        start = best_start(model, data.held_out) if is_rough else Start()
+        models, is_rough = [model], is_rough and start.gain >= NOISY
+        if is_rough and latent == "ecrf" and phases.features:
             models.append(trainer.features(model, phases.features))
-        if trainer.error > PRECISE and phases.end_to_end:
+        if is_rough and phases.end_to_end:
             models.append(trainer.end_to_end(models[-1], phases.end_to_end, rollout))
-        model = best_of(models, data.held_out)
+        if (model := best_of(models, data.held_out)) is not models[0]:
+            start = best_start(model, data.held_out)
         model = trainer.bounded(model) if latent == "ecrf" else model
         model = trainer.likelihood(model, phases.likelihood, states)
         if seen:
@@ -154,6 +159,9 @@ def fit_hybrid(
                 history, min(GLIMPSE, reach(data.training, 0) // 2, reach(data.held_out, 0))
             )
             model = trainer.reader(model, seen, glimpse, phases.reader)
+        else:
+            layout = dataclasses.replace(model.layout, gain=start.gain, lead_in=start.lead_in)
+            model = dataclasses.replace(model, layout=layout)
     return on_host(model)
 
 

@@ -2,12 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
+from dynax.core import Parameter
 from dynax.forecast._hybrid import Hybrid
 from dynax.forecast._series import Run, windows
 from dynax.forecast._skill import backtest, scaled_errors
+from dynax.forecast._start import GAINS
 from dynax.forecast._windows import reach
 
 STARTS, STEPS, FREE_STEPS = 16, 200, 5000
@@ -17,13 +24,16 @@ RUNAWAY = 10.0
 """A mean error, in standard deviations, that no run among the data's values can have."""
 RUNAWAY_COST = math.log(2)
 """A model that runs away in the end must halve the error of one that does not."""
+LEAD_IN = 6
+"""In units of 1/gain steps."""
+FOLLOWING_SHARE = 0.995
+"""Of the squared error of one step: the most that following the past may leave, to be worth it."""
 
 
 def cost(model: Hybrid, held_out: Sequence[Run]) -> float:
     """The mean logarithm of the error along forecasts."""
-    affordable = max(SITE_STEPS // (STARTS * math.prod(model.layout.sites)), 8)
     available = max(1, 2 * (reach(held_out, model.history) // model.block) // 3)
-    leads = model.block * min(STEPS, affordable, available)
+    leads = model.block * min(_affordable(model), available)
     stretches = windows(held_out, model.history + leads, STARTS)
     errors = backtest(model, stretches, leads, np.asarray(model.scale))
     return float(np.log(errors.clip(np.finfo(errors.dtype).eps, 1e3)).mean())
@@ -34,6 +44,42 @@ def best_of(models: Sequence[Hybrid], held_out: Sequence[Run]) -> Hybrid:
     if len(models) == 1:
         return models[0]
     return min(models, key=lambda m: cost(m, held_out) + RUNAWAY_COST * _runs_away(m, held_out))
+
+
+class Start(NamedTuple):
+    """How a hybrid follows the past before it forecasts; by default, not at all."""
+
+    gain: float = 1.0
+    lead_in: int = 0
+
+
+def best_start(model: Hybrid, held_out: Sequence[Run]) -> Start:
+    """The one after which the model best foresees each frame."""
+    steps = min(_affordable(model), reach(held_out, model.history) // model.block)
+    best, gains = Start(), [gain for gain in GAINS[1:] if gain * steps >= LEAD_IN]
+    if not gains:
+        return best
+    stretches = jnp.asarray(windows(held_out, model.history + steps * model.block, STARTS))
+    unfollowed = _surprise(model, stretches, np.array(1.0, stretches.dtype))
+    least = FOLLOWING_SHARE * unfollowed
+    for gain in gains:
+        if (found := _surprise(model, stretches, np.array(gain, stretches.dtype))) < least:
+            least, best = found, Start(gain, round(LEAD_IN / gain))
+        elif not found < unfollowed:
+            break
+    return best
+
+
+@eqx.filter_jit
+def _surprise(model: Hybrid, stretches: Array, gain: Parameter) -> Float[Array, ""]:
+    """The mean squared error of one step, once the model has settled."""
+    surprises = jax.vmap(lambda frames: model.follow(model.encode(frames), gain)[1])(stretches)
+    return jnp.mean(surprises[:, surprises.shape[1] // 3 :, -1] ** 2)
+
+
+def _affordable(model: Hybrid) -> int:
+    """The steps from each start."""
+    return min(STEPS, max(SITE_STEPS // (STARTS * math.prod(model.layout.sites)), 8))
 
 
 def _runs_away(model: Hybrid, held_out: Sequence[Run]) -> bool:

@@ -44,6 +44,10 @@ class Layout:
     """The fields from which it starts, unless those are all."""
     glimpse: int = 0
     """How many frames of them it reads."""
+    gain: float = 1.0
+    """How much `start` trusts a frame over the model's forecast of it: 1 for data without noise."""
+    lead_in: int = 0
+    """The most steps for which it follows the past with that gain."""
 
     @property
     def sites(self) -> tuple[int, ...]:

@@ -26,12 +26,14 @@ from dynax.training import Settings, train
 Scalar = Float[Array, ""]
 
 EXAMPLE_SITES = 200_000
-"""The sites in all examples of the closed-form fit."""
+"""The sites in all examples of the closed-form fit. On a line it is the whole model, or most of
+it, and so takes them all."""
 MOST_EXAMPLES = 30_000
 VALIDATION_BATCHES = 8
 CHECKS = 8
-DRAFT_GAIN = 0.2
-"""A draft doubles the work of a step, so it must lower the log of the error by this much."""
+DRAFT_SHARE, DRAFT_LOSS = 0.998, 0.02
+"""A draft must leave less than this share of the error of one step, and may add at most this to
+the log of the error in a closed loop, where a recording's noise hides most of a gain."""
 ROOM = 0.25
 """How far a latent may go beyond either end of its range in the data, as a share of that range."""
 CONSISTENCY = 0.3
@@ -74,9 +76,10 @@ class Trainer:
     def closed_form(self, model: Hybrid, products: int, degree: int, drafts: int) -> Hybrid:
         """With the autoencoder frozen: induce features, and solve for their weights.
 
-        The result is then the draft of a new model, for as long as that forecasts much better.
+        The result is then the draft of a new model, for as long as that fits better.
         """
         examples = _encoded(model, self.data.training)
+        rows = EXAMPLE_SITES if len(model.layout.space) == 1 else MOST_EXAMPLES
 
         def judge(ecrf: ECRF) -> float:
             return cost(with_induced(model, ecrf), self.data.held_out)
@@ -88,6 +91,7 @@ class Trainer:
                 model.context,
                 products=products,
                 degree=degree,
+                rows=rows,
                 judge=judge,
                 seed=int(jax.random.bits(self._next_key())),
             )
@@ -95,7 +99,8 @@ class Trainer:
         best = fitted(None)
         for _ in range(0 if best.ecrf.products is None else drafts):
             new = fitted(best.ecrf)
-            if judge(new.ecrf) > judge(best.ecrf) - DRAFT_GAIN:
+            is_closer = new.error < DRAFT_SHARE * best.error
+            if not is_closer or judge(new.ecrf) > judge(best.ecrf) + DRAFT_LOSS:
                 break
             best = new
         self.whitener, self.error = best.whitener, best.error

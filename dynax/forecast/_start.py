@@ -1,4 +1,4 @@
-"""Find the present state from a noisy past, for a model whose state is a frame."""
+"""Find the present state from a noisy past, by a model that runs along with it."""
 
 from collections.abc import Callable
 
@@ -14,6 +14,7 @@ Step = Callable[[Frame], Frame]
 SETTLING, WINDOW = 3, 5
 """In units of 1/gain frames: the stretch that is only followed, and the one fitted whole."""
 ITERATIONS = 12
+GAINS = (1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.13, 0.09, 0.065, 0.045, 0.03)
 
 
 def follow(step: Step, frames: Frames, gain: Parameter) -> tuple[Frames, Frames]:

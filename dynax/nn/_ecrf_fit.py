@@ -15,7 +15,7 @@ from dynax._errors import InputError
 from dynax.core import cast_floats, keeps_precision, require_count
 from dynax.nn._ecrf import ECRF, PRIOR_VARIANCE, Context
 from dynax.nn._ecrf_features import Neighbours, Past, Products
-from dynax.nn._induction import induce, multiply
+from dynax.nn._induction import Product, induce, multiply
 from dynax.nn._potentials import Latent
 from dynax.nn._ridge_path import Matrix, RidgePath
 
@@ -23,7 +23,9 @@ Pasts = Float[ArrayLike, "examples memory *sites channels"]
 Targets = Float[ArrayLike, "examples *sites channels"]
 
 ROWS = 30_000
-INDUCTION_ROWS = 10_000
+INDUCTION_ROWS, INDUCTION_SHARE = 10_000, 0.15
+"""Induction takes whichever is more."""
+ROWS_AT_ONCE = 30_000
 ROWS_PER_PRODUCT = 12
 MARGIN = 1.5
 """Products follow their factors to this multiple of the largest that was seen."""
@@ -53,6 +55,7 @@ def fit_ecrf(
     *,
     products: int = 0,
     degree: int = 4,
+    rows: int = ROWS,
     judge: Callable[[ECRF], float] | None = None,
     seed: int = 0,
 ) -> FittedECRF:
@@ -65,12 +68,14 @@ def fit_ecrf(
         context: Static channels.
         products: The most features to induce.
         degree: The most base features in one of them.
+        rows: About how many sites of all the examples to regress on.
         judge: The log of an error, such as that in a closed loop, which chooses how much noise
             the features are taken to have. Without it the prior alone holds the weights back.
         seed: Draws the sites that are used, where there are more than enough.
     """
     require_count("products", products, least=0)
     require_count("degree", degree, least=2)
+    require_count("rows", rows)
     pasts, targets = jnp.asarray(pasts), jnp.asarray(targets)
     if pasts.shape[:1] + pasts.shape[2:] != targets.shape:
         raise InputError(
@@ -80,17 +85,17 @@ def fit_ecrf(
     if ecrf.states > 1 or ecrf.network is not None:
         raise InputError("hidden states and networks have no closed form; train `log_likelihood`")
     count, memory, *sites, channels = pasts.shape
-    rng, each = np.random.default_rng(seed), min(math.prod(sites), math.ceil(ROWS / count))
+    rng, each = np.random.default_rng(seed), min(math.prod(sites), math.ceil(rows / count))
     places = np.array([rng.permutation(math.prod(sites))[:each] for _ in range(count)])
     base, others = (
-        np.asarray(rows, float).reshape(count * each, -1)
-        for rows in _rows(cast_floats(ecrf, pasts.dtype), pasts, targets, context, places)
+        np.asarray(part, float).reshape(count * each, -1)
+        for part in _rows(cast_floats(ecrf, pasts.dtype), pasts, targets, context, places)
     )
     wanted, latest, drafted = np.hsplit(others, [channels, 2 * channels])
-    linear, base = base.shape[1], np.asfortranarray(np.hstack([base, drafted]))
+    linear, base = base.shape[1], np.hstack([base, drafted])
     rounding = float(np.finfo(pasts.dtype).eps) ** 2 * float(np.mean(wanted**2) + 1e-6)
 
-    some = rng.permutation(len(base))[:INDUCTION_ROWS]
+    some = rng.permutation(len(base))[: max(INDUCTION_ROWS, round(INDUCTION_SHARE * rows))]
     induced = []
     if most := min(products, len(some) // ROWS_PER_PRODUCT):
         induced = induce(
@@ -124,8 +129,7 @@ def fit_ecrf(
         weights_of_state = jnp.asarray(weights[None], pasts.dtype)
         return eqx.tree_at(lambda ecrf: ecrf.observation.weights, blank, weights_of_state)
 
-    upper = np.linalg.qr(np.hstack([base[:, :linear], multiply(base, induced), wanted]), mode="r")
-    path = RidgePath(np.asarray(upper), channels, len(base))
+    path = RidgePath(_triangle(base, linear, induced, wanted), channels, len(base))
     least = path.error(rounding) + rounding
     noise = least / (PRIOR_VARIANCE * len(base)) + rounding
     if judge is not None:
@@ -153,6 +157,16 @@ def fit_noise(ecrf: ECRF, pasts: Pasts, targets: Targets, context: Context = Non
         ecrf,
         (jnp.asarray(factor, dtype), log_precision, log_coupling),
     )
+
+
+def _triangle(base: Matrix, linear: int, induced: list[Product], wanted: Matrix) -> Matrix:
+    """The R of the features and the targets, in pieces so that not all products are held."""
+    upper = np.zeros((0, linear + len(induced) + wanted.shape[1]))
+    for some in np.array_split(np.arange(len(base)), max(1, len(base) // ROWS_AT_ONCE)):
+        piece = np.asfortranarray(base[some])
+        columns = np.hstack([piece[:, :linear], multiply(piece, induced), wanted[some]])
+        upper = np.asarray(np.linalg.qr(np.vstack([upper, columns]), mode="r"))
+    return upper
 
 
 def _best(noises: list[float], cost: Callable[[float], float]) -> float:
