@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from dynax.core import Parameter
 from dynax.forecast._hybrid import Hybrid
 from dynax.forecast._series import Run, windows
 from dynax.forecast._skill import backtest, scaled_errors
@@ -60,18 +58,18 @@ def best_start(model: Hybrid, held_out: Sequence[Run]) -> Start:
     if not gains:
         return best
     stretches = jnp.asarray(windows(held_out, model.history + steps * model.block, STARTS))
-    unfollowed = _surprise(model, stretches, np.array(1.0, stretches.dtype))
+    unfollowed = _surprise(model, stretches, 1.0)
     least = FOLLOWING_SHARE * unfollowed
     for gain in gains:
-        if (found := _surprise(model, stretches, np.array(gain, stretches.dtype))) < least:
+        if (found := _surprise(model, stretches, gain)) < least:
             least, best = found, Start(gain, round(LEAD_IN / gain))
         elif not found < unfollowed:
             break
     return best
 
 
-@eqx.filter_jit
-def _surprise(model: Hybrid, stretches: Array, gain: Parameter) -> Float[Array, ""]:
+@jax.jit
+def _surprise(model: Hybrid, stretches: Array, gain: float) -> Float[Array, ""]:
     """The mean squared error of one step, once the model has settled."""
     surprises = jax.vmap(lambda frames: model.follow(model.encode(frames), gain)[1])(stretches)
     return jnp.mean(surprises[:, surprises.shape[1] // 3 :, -1] ** 2)

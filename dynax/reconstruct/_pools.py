@@ -76,7 +76,7 @@ class Crop:
 
         def places(key: PRNGKeyArray, *count: int) -> Array:
             shape = (*count, len(room))
-            return strides * jax.random.randint(key, shape, 0, -(-room // strides), jnp.int32)
+            return jax.random.randint(key, shape, 0, -(-room // strides), jnp.int32) * strides
 
         if not self.seeks_errors:
             return self._cut(pool, places(key))
