@@ -146,7 +146,8 @@ def test_base_features_of_a_steady_drift():
     np.testing.assert_allclose(hats[0, ::2], [0, 0.1, 0.9], atol=1e-6)
 
 
-def test_induction_finds_a_rule_and_its_noise():
+def test_induction_finds_a_rule_and_its_noise(monkeypatch):
+    monkeypatch.setattr("dynax.nn._ecrf_fit.ROWS_AT_ONCE", 1300)
     rng = np.random.default_rng(0)
     pasts = rng.normal(size=(500, 2, 8, 1))
     old, new = pasts[:, 0], pasts[:, 1]

@@ -11,7 +11,7 @@ import scipy
 import dynax
 from dynax import InputError, nn
 from dynax.analysis import lyapunov_spectrum
-from dynax.forecast import Hybrid, Phases, attention_map, fit_hybrid
+from dynax.forecast import Hybrid, Phases, attention_map, calibrate, fit_hybrid
 from dynax.forecast._hybrid_judge import best_of, best_start, cost
 
 KEY = jax.random.key(0)
@@ -73,17 +73,41 @@ def test_follows_a_noisy_past_as_a_kalman_filter_would(tmp_path):
     assert unfollowed == pytest.approx(np.hypot(decay, kick), 0.05)
 
 
-def test_follows_the_past_only_where_it_is_noisy(exact):
+def circle(noise):
     angles = 0.2 * np.arange(2000)
     clean = np.stack([np.sin(angles), np.cos(angles)], -1)
-    noisy = clean + 0.02 * np.random.default_rng(0).normal(size=clean.shape)
-    model = fit_hybrid(noisy[:1800], 1, latent="linear", block=2, memory=1, steps=0, key=KEY)
-    assert exact.history == 1 and model.history > 10
+    return clean + noise * np.random.default_rng(0).normal(size=clean.shape)
+
+
+@pytest.fixture(scope="module")
+def following():
+    return fit_hybrid(circle(0.02)[:1800], 1, latent="linear", block=2, memory=1, steps=0, key=KEY)
+
+
+def test_follows_the_past_only_where_it_is_noisy(exact, following, float64):
+    assert best_start(exact, [lattice_run(1, 100)]).gain == 1
+    noisy, ends = circle(0.02), range(1900, 2000)
     short, long = (
-        rms([model.predict(noisy[end - n : end], 2)[0] for end in range(1900, 2000)], clean[1900:])
+        rms([following.predict(noisy[end - n : end], 2)[0] for end in ends], circle(0)[1900:])
         for n in (3, 99)
     )
     assert long < 0.6 * short
+
+
+def test_follows_the_past_from_its_last_gap(following):
+    past = circle(0.02)[:100]
+    past[-8, 0] = np.nan
+    np.testing.assert_allclose(following.predict(past, 2), following.predict(past[-6:], 2))
+    past[-1, 0] = np.nan
+    assert np.isnan(following.predict(past, 2)).all()
+
+
+def test_intervals_need_no_room_for_the_whole_lead_in(following):
+    noisy = circle(0.02)
+    assert following.history > 20
+    ensemble = calibrate(following, np.split(noisy[1800:], 10), 10, starts=8, key=KEY)
+    found = ensemble.predict(noisy[:10], 10, key=KEY)
+    assert np.mean((found.lower < noisy[10:20]) & (noisy[10:20] < found.upper)) >= 0.7
 
 
 def test_is_a_stepper(exact, float64):

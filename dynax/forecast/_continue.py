@@ -15,7 +15,7 @@ from dynax.forecast._forecaster import AbstractForecaster
 from dynax.forecast._gaps import bridged, recent_past
 from dynax.forecast._methods import Method, fit
 from dynax.forecast._series import Measured, Run, as_runs, field_scales, split_end, windows
-from dynax.forecast._skill import digits, scaled_errors
+from dynax.forecast._skill import digits, history_within, scaled_errors
 
 Shape = tuple[int, ...]
 
@@ -174,7 +174,7 @@ class _Contest:
         return int(np.clip(CHECKED_VALUES // (self.leads * self.size), 4, most))
 
     def held_out(self, shape: Shape, model: AbstractForecaster) -> list[Run]:
-        return _as(shape, split_end(self.runs, HELD_OUT, model.history)[1])
+        return _as(shape, split_end(self.runs, HELD_OUT, self._history(model))[1])
 
     def worth_trying(self, method: Method | None) -> Iterator[tuple[Method, Shape]]:
         """The cheap methods first, and the others only while they might still win."""
@@ -200,7 +200,7 @@ class _Contest:
             runs = _as(shape, self.training)
             model = fit(method, runs, self.dt, self.periodic, self.key, briefly=briefly)
             held_out = self.held_out(shape, model)
-            stretches = windows(held_out, model.history + self.leads, self.starts(12))
+            stretches = windows(held_out, self._history(model) + self.leads, self.starts(12))
         except (InputError, SimulationError) as error:
             self.trials.append(Trial(method, shape, failure=str(error)))
             return
@@ -228,6 +228,9 @@ class _Contest:
             failure = f"its forecast runs away after {np.argmin(stays)} frames; ask for fewer"
             self.trials[rank] = dataclasses.replace(trial, failure=failure)
         raise InputError(f"{self.trials[0].method} cannot be used: {self.trials[0].failure}")
+
+    def _history(self, model: AbstractForecaster) -> int:
+        return history_within(model, split_end(self.runs, HELD_OUT, model.history)[1], self.leads)
 
     def _best(self) -> Trial:
         return max(self.trials, key=lambda trial: trial.digits)

@@ -21,7 +21,7 @@ from dynax.forecast._series import (
     field_scales,
     windows,
 )
-from dynax.forecast._skill import frames_within, scaled_errors
+from dynax.forecast._skill import frames_within, history_within, scaled_errors
 
 ByLead = Float[np.ndarray, " leads"]
 
@@ -151,11 +151,10 @@ def calibrate(
     """
     if not 0 < level < 1:
         raise InputError(f"level is a share between 0 and 1, such as 0.9, not {level}")
-    members, length = (
-        require_count("members", members, 2),
-        forecaster.history + require_count("frames", frames),
-    )
-    runs = as_runs(held_out, length)
+    members, frames = require_count("members", members, 2), require_count("frames", frames)
+    runs = as_runs(held_out, forecaster.least_history + frames)
+    length = history_within(forecaster, runs, frames) + frames
+    runs = [run for run in runs if len(run) >= length]
     (mean, scale), stretches = (
         field_scales(runs, measured),
         windows(runs, length, require_count("starts", starts)),

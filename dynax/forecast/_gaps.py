@@ -30,7 +30,8 @@ def bridged(series: Run) -> Run:
 
 def recent_past(model: AbstractForecaster, series: Run) -> Run:
     """The frames that a forecast starts from, with the model's own forecasts in their gaps."""
-    start, stop = [own for own in stretches_of(series) if own[1] - own[0] >= model.history][-1]
+    whole = stretches_of(series)
+    start, stop = whole[whole[:, 1] - whole[:, 0] >= model.least_history][-1]
     past = series[max(start, stop - model.history) :].copy()
     for at in np.flatnonzero(np.isnan(past).reshape(len(past), -1).any(axis=1)):
         past[at] = np.where(np.isnan(past[at]), model.predict(past[:at], 1)[0], past[at])

@@ -110,9 +110,10 @@ class Hybrid(AbstractForecaster):
         with precision_of(past, self):
             past = self.recent(past)
             model = cast_floats(self, past.dtype)
-            latents = model.encode(past if model.reader is None else model.completed(past))
-            if len(latents) > self.layout.memory:
-                latents = model.follow(latents, self.layout.gain)[0][-1]
+            if len(past) > self.least_history:
+                latents = model._followed(past)
+            else:
+                latents = model.encode(past if model.reader is None else model.completed(past))
         return HybridState(latents, None if key is None else jax.random.key_data(key))
 
     def step(self, state: HybridState, t: Float[Array, ""] | float = 0.0) -> HybridState:
@@ -125,13 +126,6 @@ class Hybrid(AbstractForecaster):
             latest = self.ecrf.sample(now, latents, self.context, self.noise)
         latest = jnp.clip(latest, *self.bounds.astype(latest.dtype))
         return HybridState(jnp.concatenate([latents[1:], latest[None]]), bits)
-
-    def follow(self, latents: Latents, gain: Parameter) -> tuple[Array, Array]:
-        """The state's latents after each later one of these, and how far they were off before."""
-        memory, model = self.layout.memory, for_loops(self)
-        # The whole memory is moved, since moving its end alone would pass for a velocity.
-        seen = latents[np.arange(len(latents) - memory + 1)[:, None] + np.arange(memory)]
-        return follow(lambda latents: model.step(HybridState(latents, None)).latents, seen, gain)
 
     def loop(self, state: HybridState, adjoint: Adjoint) -> Loop:
         return Loop(scan_steps(for_loops(self).step))
@@ -257,6 +251,14 @@ class Hybrid(AbstractForecaster):
 
         return load_model(folder, build)
 
+    def _followed(self, past: Frames) -> Latents:
+        """From the last gap on. A gap within the memory itself is not hidden."""
+        lead_in = past[: -self.least_history]
+        is_whole = jnp.isfinite(lead_in).reshape(len(lead_in) // self.block, -1).all(axis=1)
+        first = jnp.max(jnp.where(is_whole, 0, 1 + jnp.arange(len(is_whole))))
+        past = past.at[: len(lead_in)].set(jnp.where(jnp.isfinite(lead_in), lead_in, 0))
+        return follow_latents(self, self.encode(past), self.layout.gain, first)[0][-1]
+
     def _per_field(self, fields: Sequence[int] | None = None) -> tuple[Array, Array]:
         chosen = slice(None) if fields is None else np.array(fields)
         shape = (-1, *(1,) * len(self.layout.space))
@@ -267,6 +269,16 @@ class Hybrid(AbstractForecaster):
         cells = jnp.moveaxis(frames.reshape(-1, *space), 0, -1)
         widths = [(0, -size % patch) for size in space]
         return to_patches(jnp.pad(cells, [*widths, (0, 0)], "symmetric"), patch)
+
+
+def follow_latents(
+    model: Hybrid, latents: Latents, gain: float, first: Array | int = 0
+) -> tuple[Float[Array, "time memory *sites channels"], ...]:
+    """`follow`, for states that hold the last few of these latents."""
+    memory, model = model.layout.memory, for_loops(model)
+    # The whole memory is moved, since moving its end alone would pass for a velocity.
+    seen = latents[np.arange(len(latents) - memory + 1)[:, None] + np.arange(memory)]
+    return follow(lambda held: model.step(HybridState(held, None)).latents, seen, gain, first)
 
 
 def _frozen(value: Any) -> Any:

@@ -25,7 +25,7 @@ GLIMPSE = 10
 PRECISE = 1e-4
 """Below this error of one step, in standard deviations, gradient descent has nothing to add."""
 NOISY = 0.2
-"""Nor has it below this gain, where that error is nearly all the recording's noise."""
+"""Nor has it on a line below this gain, where that error is nearly all the recording's noise."""
 
 
 class Phases(NamedTuple):
@@ -144,13 +144,16 @@ def fit_hybrid(
         model = trainer.autoencoder(model, phases.autoencoder)
         model = trainer.closed_form(model, products if latent == "ecrf" else 0, degree, drafts)
         is_rough = trainer.error > PRECISE
-        start = best_start(model, data.held_out) if is_rough else Start()
-        models, is_rough = [model], is_rough and start.gain >= NOISY
-        if is_rough and latent == "ecrf" and phases.features:
+        may_follow = is_rough and not seen
+        start = best_start(model, data.held_out) if may_follow else Start()
+        may_skip = len(space) == 1 and latent == "ecrf" and not isinstance(steps, Phases)
+        models, trains = [model], is_rough and not (may_skip and start.gain < NOISY)
+        if trains and latent == "ecrf" and phases.features:
             models.append(trainer.features(model, phases.features))
-        if is_rough and phases.end_to_end:
+        if trains and phases.end_to_end:
             models.append(trainer.end_to_end(models[-1], phases.end_to_end, rollout))
-        if (model := best_of(models, data.held_out)) is not models[0]:
+        model = best_of(models, data.held_out)
+        if may_follow and model is not models[0]:
             start = best_start(model, data.held_out)
         model = trainer.bounded(model) if latent == "ecrf" else model
         model = trainer.likelihood(model, phases.likelihood, states)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from dynax.forecast._hybrid import Hybrid
+from dynax.forecast._hybrid import Hybrid, follow_latents
 from dynax.forecast._series import Run, windows
 from dynax.forecast._skill import backtest, scaled_errors
 from dynax.forecast._start import GAINS
@@ -71,7 +71,7 @@ def best_start(model: Hybrid, held_out: Sequence[Run]) -> Start:
 @jax.jit
 def _surprise(model: Hybrid, stretches: Array, gain: float) -> Float[Array, ""]:
     """The mean squared error of one step, once the model has settled."""
-    surprises = jax.vmap(lambda frames: model.follow(model.encode(frames), gain)[1])(stretches)
+    _, surprises = jax.vmap(lambda x: follow_latents(model, model.encode(x), gain))(stretches)
     return jnp.mean(surprises[:, surprises.shape[1] // 3 :, -1] ** 2)
 
 

@@ -33,7 +33,7 @@ VALIDATION_BATCHES = 8
 CHECKS = 8
 DRAFT_SHARE, DRAFT_LOSS = 0.998, 0.02
 """A draft must leave less than this share of the error of one step, and may add at most this to
-the log of the error in a closed loop, where a recording's noise hides most of a gain."""
+the log of the error in a closed loop, where a recording's noise hides most of the difference."""
 ROOM = 0.25
 """How far a latent may go beyond either end of its range in the data, as a share of that range."""
 CONSISTENCY = 0.3

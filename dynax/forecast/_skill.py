@@ -1,10 +1,13 @@
 """Score forecasts against what followed."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from dynax.forecast._forecaster import AbstractForecaster
-from dynax.forecast._series import Measured, PerField, counted
+from dynax.forecast._series import Measured, PerField, Run, counted
+from dynax.forecast._windows import reach
 
 Stretches = Float[np.ndarray, "starts time fields *space"]
 Errors = Float[np.ndarray, "*starts leads"]
@@ -23,6 +26,11 @@ def scaled_errors(
         errors = gaps.reshape(*gaps.shape[:3], -1).mean(axis=3, where=cells) / scale
         errors = errors.mean(axis=2, where=fields)
     return np.where(np.isnan(errors), np.inf, errors)
+
+
+def history_within(model: AbstractForecaster, runs: Sequence[Run], leads: int) -> int:
+    """As much of the past as the model reads and most of these runs leave room for."""
+    return int(np.clip(reach(runs, leads), model.least_history, model.history))
 
 
 def backtest(

@@ -17,10 +17,13 @@ ITERATIONS = 12
 GAINS = (1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.13, 0.09, 0.065, 0.045, 0.03)
 
 
-def follow(step: Step, frames: Frames, gain: Parameter) -> tuple[Frames, Frames]:
+def follow(
+    step: Step, frames: Frames, gain: Parameter, first: Array | int = 0
+) -> tuple[Frames, Frames]:
     """Run a model, and move it by the share `gain` of the way to each frame.
 
     Returns the estimate after each later frame, and each frame's difference from its forecast.
+    The frames before number `first` count for nothing.
     """
 
     def correct(estimate: Frame, seen: tuple[Frame, Array]) -> tuple[Frame, tuple[Frame, Frame]]:
@@ -30,7 +33,7 @@ def follow(step: Step, frames: Frames, gain: Parameter) -> tuple[Frames, Frames]
         estimate = frame - (1 - jnp.maximum(gain, 1 / count)) * surprise
         return estimate, (estimate, surprise)
 
-    counts = jnp.arange(2, len(frames) + 1, dtype=frames.dtype)
+    counts = jnp.maximum(jnp.arange(2, len(frames) + 1) - first, 1).astype(frames.dtype)
     return jax.lax.scan(correct, frames[0], (frames[1:], counts))[1]
 
 

@@ -17,7 +17,7 @@ from dynax.reconstruct._task import Targets, Windows
 ALIGNMENT = 4
 """Pieces start on multiples of this, so a lattice of samples meets the patches as in a frame."""
 CANDIDATES = 16
-MADE_UP = 0.5
+COMPENSATION = 0.5
 """The power to which a piece's weight makes up for how often it is drawn. 1 would be in full."""
 
 
@@ -87,7 +87,9 @@ class Crop:
         errors = jax.vmap(lambda place: _errors(self._cut(pool, place)).mean())(found) + 1e-12
         chosen = jax.random.categorical(keys[1], jnp.log(errors))
         piece = self._cut(pool, found[chosen])
-        return piece._replace(weight=piece.weight * (errors.mean() / errors[chosen]) ** MADE_UP)
+        return piece._replace(
+            weight=piece.weight * (errors.mean() / errors[chosen]) ** COMPENSATION
+        )
 
     @property
     def _coarse_shape(self) -> list[int]:
