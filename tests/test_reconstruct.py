@@ -1,6 +1,7 @@
 import dataclasses
 from pathlib import Path
 
+import equinox as eqx
 import hypothesis
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from dynax.reconstruct._gaps import relax
 from dynax.reconstruct._pools import Crop, Example, crops
 from dynax.reconstruct._recorded import split_runs
 from dynax.systems import Barkley
+from dynax.training import Checkpoints
 
 KEY = jax.random.key(0)
 SMOKE = reconstruct.plan_for("smoke")
@@ -104,6 +106,27 @@ def test_models_of_every_released_format_give_their_stored_results(folder):
     with np.load(folder / "example.npz") as example:
         found = reconstruct.load(folder)(example["movie"])
         np.testing.assert_allclose(found, example["result"], atol=0.05 if on_gpu() else 1e-3)
+
+
+@pytest.mark.long
+def test_training_that_was_begun_in_format_1_ends_as_it_began(tmp_path):
+    examples = reconstruct.restoration(waves(), observe.ImpulseNoise(0.4))
+
+    def load(request):
+        if request.number == 2:
+            raise KeyboardInterrupt
+        return examples.load(request)
+
+    def learn(examples, rate, checkpoints):
+        plan = SMOKE.with_settings(learning_rate=rate, check_every=10)
+        return reconstruct.learn(examples, plan, key=KEY, checkpoints=checkpoints).model
+
+    whole = learn(examples, 0.01, Checkpoints(tmp_path / "whole", format=1))
+    with pytest.raises(KeyboardInterrupt):
+        learn(dataclasses.replace(examples, load=load), 0.01, Checkpoints(tmp_path, format=1))
+    resumed = learn(examples, 0.005, Checkpoints(tmp_path))
+    assert resumed.encoding.instrument.is_dense and not resumed.encoding.instrument.relaxations
+    assert eqx.tree_equal(resumed, whole)
 
 
 def on_gpu():

@@ -25,7 +25,7 @@ def run(options: Namespace) -> tuple[dict[str, Any], str]:
         examples = examples_for(options, plan, files)
         checkpoints = Checkpoints(out / CHECKPOINTS, _job(options), replace=options.force)
         # Unfinished training has already been allowed to replace what is there.
-        force = options.force or checkpoints.can_resume(plan.settings)
+        force = options.force or checkpoints.can_resume(checkpoints.as_begun(plan.settings)[1])
         io.require_free(out / DESCRIPTION, out / WEIGHTS, figure, force=force)
         model, history = reconstruct.learn(
             examples, plan, method=options.method, key=key, checkpoints=checkpoints, progress=True

@@ -54,9 +54,17 @@ def learn(
     def load(split: Split, number: int) -> tuple[Windows, Targets]:
         return examples.pool(plan, split, number, data_key)
 
+    settings = plan.settings
+    if checkpoints is not None:
+        checkpoints, settings = checkpoints.as_begun(settings)
+    # The weights in a checkpoint of format 1 correct the plain guess, and were scored anywhere.
+    is_plain = checkpoints is not None and checkpoints.format == 1
     sample = load("training", 0)
     is_raw = chosen is None or chosen.is_raw
     encoding = fit_encoding(task, *sample, is_raw=is_raw, whitening_floor=plan.whitening_floor)
+    if is_plain:
+        instrument = dataclasses.replace(encoding.instrument, relaxations=0)
+        encoding = dataclasses.replace(encoding, instrument=instrument)
     ranges, first = ranges_of(sample[0], is_surface=bool(task.layers)), [encode(encoding, *sample)]
     del sample
     validation = encode(encoding, *load("validation", 0))
@@ -70,10 +78,10 @@ def learn(
         ready = first.pop() if first else None
         return ready if ready and number == 0 else encode(encoding, *load("training", number))
 
-    space, settings = first[0].residual.shape[1:-1], plan.settings
+    space = first[0].residual.shape[1:-1]
     coarser = space[0] // first[0].features.shape[1]
     piece = piece_of(space, max(plan.crop, 3 * coarser), coarser)
-    seeks_errors = encoding.corrects and encoding.instrument.is_exact and not is_raw
+    seeks_errors = encoding.corrects and encoding.instrument.is_exact and not (is_raw or is_plain)
     crop = Crop(piece, coarser, seeks_errors)
     batches = count_examples(first[0]) * math.prod(space) / (settings.batch * math.prod(crop.shape))
     validation = crops(

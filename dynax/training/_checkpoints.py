@@ -1,5 +1,6 @@
 """The state of unfinished training, on disk."""
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -16,7 +17,7 @@ from dynax.io import naming_damage
 from dynax.training._leaves import named_arrays, with_arrays
 from dynax.training._settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Curve = list[list[float]]
 
@@ -30,6 +31,17 @@ class Checkpoints:
     """JSON values that identify the data. Checkpoints of another job are refused."""
     replace: bool = False
     """Discard checkpoints of another job, or damaged ones, instead."""
+    format: int = FORMAT_VERSION
+    """The version in which the job was begun, and is saved to its end."""
+
+    def as_begun(self, settings: Settings) -> tuple["Checkpoints", Settings]:
+        """With format 1 and its own learning rate, if this job was begun in that format."""
+        with contextlib.suppress(InputError):  # `resume` reports it
+            if (notes := self._last_notes()) and notes["format"] == 1:
+                begun = dataclasses.replace(settings, learning_rate=notes["job"]["learning_rate"])
+                self._check(notes, begun)
+                return dataclasses.replace(self, format=1), begun
+        return self, settings
 
     def can_resume(self, settings: Settings) -> bool:
         """Whether this job has a whole checkpoint. Another job's is refused."""
@@ -48,7 +60,7 @@ class Checkpoints:
     def save(self, state: PyTree, curve: Curve, settings: Settings) -> None:
         import orbax.checkpoint as ocp
 
-        notes = {"format": FORMAT_VERSION, "job": self._job(settings), "curve": curve}
+        notes = {"format": self.format, "job": self._job(settings), "curve": curve}
         items = ocp.args.Composite(
             arrays=ocp.args.StandardSave(named_arrays(state)), notes=ocp.args.JsonSave(notes)
         )
@@ -76,13 +88,16 @@ class Checkpoints:
         return with_arrays(start, arrays), notes["curve"]
 
     def _notes(self, settings: Settings) -> Mapping[str, Any]:
+        if notes := self._last_notes():
+            self._check(notes, settings)
+        return notes
+
+    def _last_notes(self) -> Mapping[str, Any]:
         if not any(re.fullmatch(r"step_\d+", path.name) for path in Path(self.folder).glob("*")):
             return {}
         import orbax.checkpoint as ocp
 
-        notes = self._read(notes=ocp.args.JsonRestore())["notes"]
-        self._check(notes, settings)
-        return notes
+        return self._read(notes=ocp.args.JsonRestore())["notes"]
 
     def _read(self, **items: Any) -> Any:
         import orbax.checkpoint as ocp
