@@ -17,9 +17,12 @@ from dynax.forecast._hybrid_layout import Layout, as_masks, check_grid, sized
 from dynax.forecast._hybrid_phases import Trainer
 from dynax.forecast._series import Run, Series, as_runs, field_scales
 from dynax.forecast._windows import Augment, reach, split_runs
+from dynax.nn._ecrf_fit import ROWS
 
 DRAFTS = 2
 PRODUCTS, PLANE_PRODUCTS = 700, 32
+LINE_ROWS = 200_000
+"""On a line the closed form is the whole model, or most of it."""
 BATCH_SITES = 2048
 GLIMPSE = 10
 PRECISE = 1e-4
@@ -56,6 +59,7 @@ def fit_hybrid(
     products: int | None = None,
     degree: int = 4,
     drafts: int | None = None,
+    rows: int | None = None,
     states: int = 1,
     width: int = 32,
     depth: int = 3,
@@ -84,6 +88,7 @@ def fit_hybrid(
         products: The most features to induce.
         degree: The most base features in an induced one.
         drafts: The most times that a fit's forecast becomes a factor in the next one's products.
+        rows: About how many sites of all frames the closed form regresses on.
         states: The eCRF's hidden states.
         width: The channels of the networks.
         depth: Their residual blocks.
@@ -94,7 +99,7 @@ def fit_hybrid(
         progress: Show a progress bar for each phase.
     """
     require_positive(dt=dt, learning_rate=learning_rate)
-    counts = {"block": block, "memory": memory, "patch": patch, "channels": channels}
+    counts = {"block": block, "memory": memory, "patch": patch, "channels": channels, "rows": rows}
     counts |= {"states": states, "width": width, "depth": depth, "rollout": rollout, "batch": batch}
     for name, count in counts.items():
         if count is not None:
@@ -135,6 +140,7 @@ def fit_hybrid(
     if products is None:
         products = PLANE_PRODUCTS if is_plane else PRODUCTS
     drafts = require_count("drafts", DRAFTS * (not is_plane) if drafts is None else drafts, least=0)
+    rows = rows or (LINE_ROWS if len(space) == 1 else ROWS)
     batch = batch or int(np.clip(BATCH_SITES // math.prod(layout.sites), 2, 128))
 
     with precision_of(runs):
@@ -142,7 +148,8 @@ def fit_hybrid(
         trainer = Trainer(data, batch, learning_rate, second, progress, augment)
         model = _standardised(Hybrid.blank(layout, dt * block, first), data.training, masks)
         model = trainer.autoencoder(model, phases.autoencoder)
-        model = trainer.closed_form(model, products if latent == "ecrf" else 0, degree, drafts)
+        products = products if latent == "ecrf" else 0
+        model = trainer.closed_form(model, products, degree, drafts, rows)
         is_rough = trainer.error > PRECISE
         may_follow = is_rough and not seen
         start = best_start(model, data.held_out) if may_follow else Start()

@@ -26,8 +26,7 @@ from dynax.training import Settings, train
 Scalar = Float[Array, ""]
 
 EXAMPLE_SITES = 200_000
-"""The sites in all examples of the closed-form fit. On a line it is the whole model, or most of
-it, and so takes them all."""
+"""The sites in all examples of the closed-form fit."""
 MOST_EXAMPLES = 30_000
 VALIDATION_BATCHES = 8
 CHECKS = 8
@@ -73,13 +72,14 @@ class Trainer:
 
         return self._trained(rebuilt, _halves(model), loss, model.block, steps)
 
-    def closed_form(self, model: Hybrid, products: int, degree: int, drafts: int) -> Hybrid:
+    def closed_form(
+        self, model: Hybrid, products: int, degree: int, drafts: int, rows: int
+    ) -> Hybrid:
         """With the autoencoder frozen: induce features, and solve for their weights.
 
         The result is then the draft of a new model, for as long as that fits better.
         """
         examples = _encoded(model, self.data.training)
-        rows = EXAMPLE_SITES if len(model.layout.space) == 1 else MOST_EXAMPLES
 
         def judge(ecrf: ECRF) -> float:
             return cost(with_induced(model, ecrf), self.data.held_out)

@@ -20,7 +20,7 @@ Method = Literal[
 ]
 
 WEIGHTS, MOST_UNITS, LEAST_UNITS = 480, 40, 8
-BRIEF_STEPS = 100
+BRIEF: dict[str, Any] = {"steps": 100, "rows": 30_000}
 
 
 def fit(
@@ -50,6 +50,6 @@ def fit(
         case "koopman" | "hybrid":
             periodic = looks_periodic(runs) if periodic is None else periodic
             latent = "linear" if method == "koopman" else "ecrf"
-            effort: dict[str, Any] = {"steps": BRIEF_STEPS} if briefly else {}
+            effort = BRIEF if briefly else {}
             return fit_hybrid(runs, dt, periodic=periodic, latent=latent, key=key, **effort)
     raise InputError(f"there is no forecasting method {method!r}")
